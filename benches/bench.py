@@ -10,6 +10,7 @@ from pathlib import Path
 
 from bson import encode
 from job import extract, reconcile
+from legacy import mysql
 from measure import ALLUVIA, HERE, cached, measure, once, orders
 
 
@@ -60,7 +61,7 @@ def generate(work):
     measure("`generate --check`, 500 collections", [*command, "--check"])
 
 
-BENCHMARKS = {benchmark.__name__: benchmark for benchmark in (inference, maps, generate, extract, reconcile)}
+BENCHMARKS = {benchmark.__name__: benchmark for benchmark in (inference, maps, generate, extract, reconcile, mysql)}
 
 if __name__ == "__main__":
     print("| | Wall | CPU | Peak memory |\n|---|--:|--:|--:|")

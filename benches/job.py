@@ -65,23 +65,29 @@ def extract(work):
     return f"`extract` is {peer.wall / alone.wall:.1f} times as fast as mongoexport."
 
 
+def warehouse(stack):
+    """Starts the emulator for the job, and gives a way to run SQL on it."""
+    endpoint, storage_endpoint = serve.bigquery(stack).split()
+    os.environ["ALLUVIA_BIGQUERY_ENDPOINT"] = endpoint
+    os.environ["ALLUVIA_BIGQUERY_STORAGE_ENDPOINT"] = storage_endpoint
+    os.environ["ALLUVIA_STAGING"] = serve.folder(stack)
+
+    def query(sql):
+        url = f"{endpoint}/bigquery/v2/projects/my-project/queries"
+        reply = requests.post(url, json={"query": sql, "timeoutMs": 600_000}).json()
+        assert reply.get("jobComplete") and not reply.get("errors"), reply
+
+    query("CREATE SCHEMA shop; CREATE SCHEMA shop_alluvia")
+    return query
+
+
 def compare(work, name, count, fill):
     """Syncs the collection that `fill` makes, and reconciles it whole and with a column damaged in every row."""
     with database(work, "shop") as (shop, alluvia, stack):
-        endpoint, storage_endpoint = serve.bigquery(stack).split()
-        os.environ["ALLUVIA_BIGQUERY_ENDPOINT"] = endpoint
-        os.environ["ALLUVIA_BIGQUERY_STORAGE_ENDPOINT"] = storage_endpoint
-        os.environ["ALLUVIA_STAGING"] = serve.folder(stack)
-
-        def query(sql):
-            url = f"{endpoint}/bigquery/v2/projects/my-project/queries"
-            reply = requests.post(url, json={"query": sql, "timeoutMs": 600_000}).json()
-            assert reply.get("jobComplete") and not reply.get("errors"), reply
-
+        query = warehouse(stack)
         fill(shop.things)
         shop.things.create_index("updatedAt")
         once([*alluvia, "init", "--from", os.environ["MONGODB_URI"]])
-        query("CREATE SCHEMA shop; CREATE SCHEMA shop_alluvia")
         query((work / "project/generated/dev/bigquery/things/table.sql").read_text())
         once([*alluvia, "sync"])
         for damaged, outcome in [(False, "identical"), (True, "different")]:

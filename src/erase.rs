@@ -6,6 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::diagnostic::{Error, Result, Warning};
 use crate::document::Document;
+use crate::review::Frame;
 use crate::row::{HashKey, IdText};
 use crate::storage::Storage;
 use crate::sync::{Audit, Erased, Outcome, Session, State, Summary, checks, makes};
@@ -21,6 +22,8 @@ pub struct Request {
     pub class: Option<String>,
     /// Also the rows of deleted documents, which may be loaded again if they come back.
     pub deleted: bool,
+    /// Also every version that has ended.
+    pub versions: bool,
 }
 
 #[derive(Default, Serialize)]
@@ -52,9 +55,10 @@ fn keys(ids: &[IdText]) -> (&'static str, Parameter) {
 
 pub fn erase(session: &Session, request: &Request) -> (Summary, Erasure) {
     let levers = format!(
-        "{}{}",
+        "{}{}{}",
         figure::counted(request.ids.len() as u64, "id"),
-        if request.deleted { " --deleted" } else { "" }
+        if request.deleted { " --deleted" } else { "" },
+        if request.versions { " --versions" } else { "" }
     );
     let audit = Audit::begin(session, "erase", levers);
     let (mut erasure, mut warnings) = (Erasure::default(), Vec::new());
@@ -65,12 +69,17 @@ pub fn erase(session: &Session, request: &Request) -> (Summary, Erasure) {
 
 fn run(session: &Session, request: &Request, erasure: &mut Erasure, warnings: &mut Vec<Warning>) -> Result<()> {
     let (table, warehouse, storage) = (&session.job.spec.table, &session.job.spec.warehouse, session.staging()?);
+    if request.versions && !table.has_versions() {
+        return Err(Error::input("usage", "the table has no versions").help("--versions is for `history = \"scd2\"`"));
+    }
     checks::exists(session)?;
     let mut state = State::open(session)?;
     let hash_key = hash_key(session, &state)?;
     let ids = identify(session, &state, request, hash_key.as_ref(), warnings)?;
 
-    let deleted = ("deleted", Parameter::Flag(request.deleted));
+    let mut chosen = vec![keys(&ids.any), ("deleted", Parameter::Flag(request.deleted || request.versions))];
+    let versions = ("versions", Parameter::Flag(request.versions));
+    chosen.extend(table.has_versions().then_some(versions));
     let fingerprint = ("hash_key", Parameter::Text(hash_key.as_ref().map(HashKey::fingerprint).unwrap_or_default()));
     let mut rows = 0;
     // The new table would have the rows, and take the old one's name in the midst of this.
@@ -80,13 +89,14 @@ fn run(session: &Session, request: &Request, erasure: &mut Erasure, warnings: &m
         None => Ok(state.position.clone()),
     };
     while !state.swap(session, unless_rebuilding(&state)?, |mut parameters| {
-        parameters.extend([keys(&ids.any), ("listed", keys(&ids.own).1), deleted.clone(), fingerprint.clone()]);
+        parameters.extend(chosen.iter().cloned().chain([("listed", keys(&ids.own).1), fingerprint.clone()]));
         rows =
             session.bookkeep("erase_rows", &parameters)?.rows.first().map_or(Ok(0), |row| row.number("erased_rows"))?;
         Ok(Some(0))
     })? {}
     erasure.tables.push(Removed { table: table.name.to_string(), rows });
     if !request.deleted
+        && !request.versions
         && state
             .position
             .origin
@@ -103,7 +113,14 @@ fn run(session: &Session, request: &Request, erasure: &mut Erasure, warnings: &m
         table.earlier.iter().any(|earlier| **earlier == **name) || names().any(|own| is_beside(own))
     };
     for name in session.bigquery.table_names(&warehouse.dataset)?.into_iter().filter(is_copy) {
-        let rows = on_table(session, "erase_copies", &name, &[keys(&ids.any), deleted.clone()])?.affected;
+        // A copy may be from before the table had versions.
+        let has_versions = |live| Frame::live(&live).has("_valid_to");
+        let rows = match table.has_versions()
+            && session.bigquery.table(&warehouse.dataset, &name)?.is_some_and(has_versions)
+        {
+            true => on_table(session, "erase_versioned_copies", &name, &chosen)?.affected,
+            false => on_table(session, "erase_copies", &name, &chosen[..2])?.affected,
+        };
         erasure.tables.push(Removed { table: name, rows });
     }
 
@@ -117,7 +134,7 @@ fn run(session: &Session, request: &Request, erasure: &mut Erasure, warnings: &m
     }
     for name in names() {
         erasure.objects += clear(&storage, name, &ids.any)?;
-        if request.deleted {
+        if request.deleted || request.versions {
             erasure.objects += clear_unused(session, &storage.folder(&format!("payloads/{name}")), &erasure.tables)?;
         }
     }

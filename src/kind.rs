@@ -174,8 +174,11 @@ pub fn time_string(text: &[u8]) -> Option<i64> {
     if !is_shaped(fraction, b".000000".get(..fraction.len())?) {
         return None;
     }
-    let time: jiff::Timestamp = str::from_utf8(text).ok()?.parse().ok()?;
-    (TIMESTAMP_RANGE.contains(&time.as_millisecond()) && !clock.starts_with(b"0000")).then(|| time.as_microsecond())
+    // A jiff::Timestamp ends a day short of BigQuery's, and the last day of 9999 often stands for "never".
+    let pieces = jiff::fmt::temporal::Pieces::parse(text).ok()?;
+    let local = pieces.date().to_datetime(pieces.time()?).duration_since(civil::date(1970, 1, 1).at(0, 0, 0, 0));
+    let micros = local.as_micros() as i64 - i64::from(pieces.to_numeric_offset()?.seconds()) * 1_000_000;
+    (TIMESTAMP_RANGE.contains(&micros.div_euclid(1000)) && !clock.starts_with(b"0000")).then_some(micros)
 }
 
 /// A BigQuery type.
@@ -279,6 +282,8 @@ mod tests {
     #[test]
     fn only_exact_times_count_as_times() {
         assert_eq!(time_string(b"1970-01-01T01:00:00.25+01:00"), Some(250_000));
+        assert_eq!(time_string(b"9999-12-31T23:59:59.999999Z"), Some(253_402_300_799_999_999));
+        assert_eq!(time_string(b"9999-12-31T23:59:59-00:01"), None);
         assert_eq!(day_string(b"1969-12-31"), Some(-1));
         let inexact =
             ["2024-01-01T00:00:00", "2024-01-01T00:00:00.1234567Z", "2016-12-31T23:59:60Z", "2024-02-30", "0000-01-01"];

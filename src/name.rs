@@ -225,6 +225,11 @@ impl TableName {
     pub fn view(&self) -> String {
         format!("{self}_view")
     }
+
+    /// The view of all versions.
+    pub fn history(&self) -> String {
+        format!("{self}_history")
+    }
 }
 
 /// A name for a job, a bucket or a service account: `parts` in lower case with hyphens, in at most `longest`

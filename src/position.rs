@@ -41,6 +41,8 @@ pub struct Position {
     pub recipes: BTreeMap<String, String>,
     /// The masks, and the form of the merge key, that hold for every row, those of deleted documents too.
     pub everywhere: BTreeSet<String>,
+    /// The rows were last written as versions, under `history = "scd2"`.
+    pub versioned: bool,
     /// Unique to the commit, by which a run knows its own when the reply was lost.
     pub commit: String,
 }
@@ -61,7 +63,7 @@ pub struct Origin {
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Backfill {
-    /// The run that planned it.
+    /// The run that planned it; where the source has snapshots, the one whose snapshot is being loaded.
     pub id: String,
     /// The ids at which the ranges meet, sealed.
     pub bounds: Vec<String>,
@@ -76,6 +78,21 @@ pub struct Backfill {
     /// By column, over the finished ranges.
     pub filled: BTreeMap<String, u64>,
     pub misfits: BTreeMap<String, u64>,
+    /// By finished range, where the source has snapshots.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub loaded: BTreeMap<usize, Loaded>,
+}
+
+/// What a range was when it was loaded, by which a later attempt knows whether it still is.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Loaded {
+    pub source_rows: u64,
+    /// Of the server's count and checksum, and of how rows were made.
+    pub checksum: u64,
+    /// The rows that `run` wrote, which leave out the erased, and the sum of the second halves of their hashes.
+    pub rows: u64,
+    pub digest: u64,
+    pub run: String,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

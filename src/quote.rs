@@ -46,6 +46,16 @@ pub fn sql_name(name: &str) -> String {
     delimited(name, '`')
 }
 
+/// A MySQL string, which no SQL mode reads in another way.
+pub fn mysql(text: &str) -> String {
+    format!("_utf8mb4 x'{}'", hex::encode(text))
+}
+
+/// A MySQL identifier.
+pub fn mysql_name(name: &str) -> String {
+    format!("`{}`", name.replace('`', "``"))
+}
+
 /// A string in JSON, YAML or TOML.
 pub fn string(text: &str) -> String {
     delimited(text, '"')

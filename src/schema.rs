@@ -46,6 +46,30 @@ pub struct Facts {
     /// The time field of a time series.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub time_field: Option<FieldPath>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub catalogue: Option<Catalogue>,
+}
+
+/// What MySQL says about a table.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Catalogue {
+    /// The columns that make `_id`.
+    pub key: Vec<String>,
+    pub has_snapshots: bool,
+    /// The tables that its foreign keys name.
+    pub refers_to: Vec<String>,
+    pub columns: Vec<Declared>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Declared {
+    pub name: String,
+    /// Its type in MySQL.
+    pub r#as: String,
+    /// The type that holds all of that one's values.
+    pub r#type: ColumnType,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
@@ -56,6 +80,8 @@ pub enum CollectionKind {
     Capped,
     View,
     TimeSeries,
+    /// In MySQL.
+    Table,
 }
 
 impl CollectionKind {
@@ -71,6 +97,7 @@ impl Display for CollectionKind {
             Self::Capped => "capped collection",
             Self::View => "view",
             Self::TimeSeries => "time series",
+            Self::Table => "MySQL table",
         })
     }
 }
@@ -84,7 +111,18 @@ pub struct Index {
     pub ranged: bool,
 }
 
+impl Catalogue {
+    /// Whether it has a time without a zone.
+    pub fn has_wall_clock(&self) -> bool {
+        self.columns.iter().any(|column| column.r#as.starts_with("datetime"))
+    }
+}
+
 impl Facts {
+    pub fn declared(&self, path: &FieldPath) -> Option<&Declared> {
+        self.catalogue.as_ref()?.columns.iter().find(|column| FieldPath::key(&column.name) == *path)
+    }
+
     pub fn indexes(&self) -> &[Index] {
         self.indexes.as_deref().unwrap_or_default()
     }

@@ -1,10 +1,10 @@
 //! `alluvia add`
 
-use super::{Common, collection_name, onboard};
-use crate::config::Key;
-use crate::diagnostic::{Error, Exit, Result};
+use super::{Common, collection_name, onboard, sampler};
+use crate::config::System;
+use crate::diagnostic::{Exit, Result};
+use crate::report;
 use crate::workspace::Workspace;
-use crate::{quote, report};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -12,17 +12,18 @@ pub struct Args {
     #[arg(required = true, value_name = "COLLECTION", value_parser = collection_name)]
     collections: Vec<String>,
     #[command(flatten)]
-    from: onboard::Sampling,
+    from: sampler::Sampling,
+    /// They are tables in MySQL, as --from mysql://... implies
+    #[arg(long)]
+    mysql: bool,
 }
 
 pub fn run(common: &Common, args: &Args) -> Result<Exit> {
     let mut workspace = Workspace::open(&common.root)?;
     let names = onboard::distinct(args.collections.iter().cloned());
-    if let Some(name) = names.iter().find(|name| workspace.config.collections.contains_key(*name)) {
-        let error = Error::input("collection-exists", format!("{} is in the project already", quote::inline(name)));
-        let help = format!("refresh it with `alluvia sample {}`", quote::shell(name));
-        return Err(workspace.config.point(&Key::collection(name), error.help(help)));
-    }
-    let source = args.from.open(&workspace)?;
-    report::print(&onboard::add(&mut workspace, &source, &names)?.0, common.format)
+    let typed = args.from.from.typed().map(|address| address.system());
+    let system = if args.mysql { System::MySql } else { typed.unwrap_or_default() };
+    names.iter().try_for_each(|name| onboard::key_for(&workspace.config, system, name).map(drop))?;
+    let source = args.from.open(&workspace, [system])?;
+    report::print(&onboard::add(&mut workspace, &source, system, &names)?.0, common.format)
 }

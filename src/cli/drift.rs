@@ -1,7 +1,6 @@
 //! `alluvia drift`
 
-use super::onboard::Sampler;
-use super::{Common, onboard, sample};
+use super::{Common, sample};
 use crate::diagnostic::{Exit, Result};
 use crate::report::checked::{Drift, Drifted};
 use crate::review::drift::{self, Finding};
@@ -12,12 +11,12 @@ use crate::{progress, report};
 
 pub fn run(common: &Common, args: &sample::Args) -> Result<Exit> {
     let workspace = Workspace::open(&common.root)?;
-    let (keys, project) = (onboard::keys(&workspace, &args.collections)?, workspace.project()?);
-    let source = args.from.open(&workspace)?;
+    let project = workspace.project()?;
+    let (keys, source) = args.from.choose(&workspace, &args.collections)?;
     let compare = |table: &Table| {
         progress::step(&format!("{}: sampling", table.name));
         let stored = &workspace.schemas[&table.key];
-        let (sampled, findings) = match onboard::sample(&workspace.config, &source, &table.key, Some(stored)) {
+        let (sampled, findings) = match source.sample(&workspace.config, &table.key, Some(stored)) {
             Ok((facts, profile)) => (profile.sample.documents, drift::findings(table, stored, &facts, &profile)),
             Err(error) if error.code == "unknown-collection" => {
                 let remedy =
@@ -29,10 +28,10 @@ pub fn run(common: &Common, args: &sample::Args) -> Result<Exit> {
         Ok(Drift { collection: table.key.clone(), table: table.name.to_string(), sampled, findings })
     };
     let drifts = project.tables.iter().filter(|table| keys.contains(&table.key)).map(compare);
-    let read = match source {
-        Sampler::Direct(Source::Files(_)) => "files",
-        Sampler::Direct(Source::Server(_)) => "server",
-        Sampler::Remote(..) => "remote",
+    let read = match source.sources().map(|source| matches!(source, Source::Files(_))).max() {
+        Some(true) => "files",
+        Some(false) => "server",
+        None => "remote",
     };
     report::print(&Drifted::new(read, drifts.collect::<Result<_>>()?), common.format)
 }

@@ -2,7 +2,7 @@
 
 use super::jobs::Selection;
 use super::{Common, collection_name};
-use crate::diagnostic::{Exit, Result};
+use crate::diagnostic::{Exit, Result, Warning};
 use crate::erase::{self, Request};
 use crate::report::{self, erased::Erased};
 use crate::row::IdText;
@@ -14,7 +14,7 @@ pub struct Args {
     #[arg(value_parser = collection_name)]
     collection: String,
     /// The documents' ids, as the column `_id` has them, or before they were hashed
-    #[arg(long = "id", value_name = "ID", num_args = 1.., allow_negative_numbers = true, required_unless_present = "deleted")]
+    #[arg(long = "id", value_name = "ID", num_args = 1.., allow_negative_numbers = true, required_unless_present_any = ["deleted", "versions"])]
     ids: Vec<String>,
     /// Their `_id_type`, where one text stands for several ids
     #[arg(long = "type", value_name = "TYPE", value_parser = IdText::CLASSES, hide_possible_values = true)]
@@ -22,15 +22,31 @@ pub struct Args {
     /// Remove the rows that are marked as deleted, which no new mask reaches
     #[arg(long)]
     deleted: bool,
+    /// Remove every version that has ended, which no new mask reaches either
+    #[arg(long)]
+    versions: bool,
     /// The environment, where there are several
     #[arg(long, value_name = "NAME")]
     env: Option<String>,
 }
 
-pub fn run(common: &Common, Args { collection, ids, class, deleted, env }: Args) -> Result<Exit> {
+pub fn run(common: &Common, Args { collection, ids, class, deleted, versions, env }: Args) -> Result<Exit> {
     let mut workspace = Workspace::open(&common.root)?;
     let is_retired = workspace.revive(&collection)?;
     let sessions = Selection { collections: vec![collection], env }.in_project(&workspace, !is_retired)?;
+    let (project, own) = (workspace.project()?, &sessions[0].job.spec.table);
     drop(workspace);
-    report::print(&Erased::new(erase::erase(&sessions[0], &Request { ids, class, deleted })), common.format)
+    let shared = project.unified.iter().filter(|_| !ids.is_empty()).filter_map(|view| {
+        let tables = view.sides.map(|place| &project.tables[place].name);
+        let other = tables.iter().find(|name| ***name != own.name).filter(|_| tables.contains(&&own.name))?;
+        let message = format!(
+            "`{}` also shows the rows of `{other}`; if that has the same things, erase them there too",
+            view.name
+        );
+        Some(Warning::about(&own.key, "other-source", message))
+    });
+    let shared = Vec::from_iter(shared);
+    let (mut summary, erasure) = erase::erase(&sessions[0], &Request { ids, class, deleted, versions });
+    summary.warnings.extend(shared);
+    report::print(&Erased::new((summary, erasure)), common.format)
 }

@@ -1,6 +1,6 @@
 //! `alluvia extract`
 
-use super::{Common, collection_name, jobs, onboard};
+use super::{Common, collection_name, jobs, sampler};
 use crate::diagnostic::{Exit, Result};
 use crate::extract;
 use crate::report::{self, runs::Extracted};
@@ -16,7 +16,7 @@ pub struct Args {
     #[arg(long, value_name = "DIR_OR_URL")]
     out: String,
     #[command(flatten)]
-    from: onboard::From,
+    from: sampler::From,
     /// The environment. All give the same parts
     #[arg(long, value_name = "NAME")]
     env: Option<String>,
@@ -27,7 +27,7 @@ pub fn run(common: &Common, args: &Args) -> Result<Exit> {
         Some(job) => {
             let address = args
                 .from
-                .typed()
+                .of(job.spec.table.system())?
                 .map_or_else(|| Uri::from_variable(&job.spec.uri_variable).map(Address::Server), Ok)?;
             (job.spec.table, address, job.spec.default_database)
         }
@@ -38,10 +38,11 @@ pub fn run(common: &Common, args: &Args) -> Result<Exit> {
             args.env.iter().try_for_each(|name| jobs::environment(&project, Some(name)).map(drop))?;
             let table =
                 project.tables.into_iter().find(|table| table.key == key).expect("every collection has a table");
-            (table, args.from.address(&workspace)?, project.source.database)
+            let system = table.system();
+            (table, args.from.address(&workspace, system)?, workspace.config.server(system).database)
         }
     };
-    let source = Source::open(&address, database.as_deref().or(table.database.as_deref()))?;
+    let source = Source::open(table.system(), &address, database.as_deref().or(table.database.as_deref()))?;
     let manifest = extract::collection(&table, &source, &args.out).map_err(|error| error.in_collection(&table.key))?;
     report::print(&Extracted::new(&table.key, &args.out, manifest), common.format)
 }

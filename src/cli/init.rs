@@ -3,6 +3,7 @@
 use std::fs;
 use std::path::{self, Component, Path, PathBuf};
 
+use super::sampler::{Sampler, Way};
 use super::{Common, collection_name, onboard};
 use crate::config::{self, ConfigFile, Directory};
 use crate::diagnostic::{Error, Exit, Result};
@@ -15,8 +16,8 @@ use crate::{quote, report};
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// A MongoDB connection string with a database, a mongodump folder, a .bson file, or mongoexport output (a file or
-    /// a folder)
+    /// A MongoDB or MySQL connection string with a database, a mongodump folder, a .bson file, or mongoexport output
+    /// (a file or a folder)
     #[arg(long, value_name = "SOURCE")]
     from: String,
     /// Onboard this collection, and not all; repeat it for more
@@ -40,7 +41,7 @@ pub fn run(common: &Common, args: Args) -> Result<Exit> {
         return Err(error.help("onboard more collections with `alluvia add`, or start in another folder with -C"));
     }
     let address = Address::parse(&args.from);
-    let source = Source::open(&address, None)?;
+    let source = Source::open(address.system(), &address, None)?;
     let names = if args.collections.is_empty() { source.collections()? } else { onboard::distinct(args.collections) };
 
     let root = resolved(&common.root)?;
@@ -48,6 +49,7 @@ pub fn run(common: &Common, args: Args) -> Result<Exit> {
     let directory = repository.and_then(|repository| relative(&root, repository).parse::<Directory>().ok());
     let default_dataset = name::snake(source.database().unwrap_or("mongodb"), "database");
     let new = NewProject {
+        system: address.system(),
         path: match &address {
             Address::Files(path) => Some(relative(&resolved(path)?, &root)),
             Address::Server(_) => None,
@@ -59,7 +61,8 @@ pub fn run(common: &Common, args: Args) -> Result<Exit> {
         location: args.location,
     };
     let mut workspace = Workspace::new(&common.root, ConfigFile::parse(scaffold::project(&new))?);
-    let (mut sampled, project) = onboard::add(&mut workspace, &onboard::Sampler::Direct(source), &names)?;
+    let sampler = Sampler([(new.system, Way::Direct(source.into()))].into());
+    let (mut sampled, project) = onboard::add(&mut workspace, &sampler, new.system, &names)?;
     sampled.next_steps = next_steps(&common.root, &project);
     report::print(&sampled, common.format)
 }
@@ -82,7 +85,7 @@ fn next_steps(root: &Path, project: &Project) -> Vec<String> {
         ),
         format!(
             "Store the connection string in Secret Manager as `{}`, and set `image` under [pipeline].",
-            environment.secret
+            environment.secret(table.system())
         ),
         format!("Include {directory}generated/gitlab-ci.yml from your .gitlab-ci.yml."),
     ]

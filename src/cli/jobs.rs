@@ -71,7 +71,7 @@ impl Selection {
         drop(workspace);
         let environment = environment(&project, self.env.as_deref())?;
         let remote = Remote::new(environment)?;
-        let chosen = project.tables.iter().zip(&environment.jobs).filter(|(table, _)| keys.contains(&table.key));
+        let chosen = project.in_order(environment).filter(|(table, _)| keys.contains(&table.key));
         Ok(chosen.map(|(table, job)| each(&remote, table, job)).collect())
     }
 
@@ -80,7 +80,7 @@ impl Selection {
         let keys = onboard::keys(workspace, &self.collections)?;
         let project = workspace.project()?;
         let environment = environment(&project, self.env.as_deref())?;
-        let chosen = project.tables.iter().zip(&environment.jobs).filter(|(table, _)| keys.contains(&table.key));
+        let chosen = project.in_order(environment).filter(|(table, _)| keys.contains(&table.key));
         let job = |(table, job): (&spec::Table, _)| {
             let (spec, statements) = render::job(&project, environment, table, job)?;
             let sql_files = statements.iter().map(|(file, text)| (format!("bigquery/{}/{file}", table.name), text));

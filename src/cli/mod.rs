@@ -18,6 +18,7 @@ mod profile;
 mod rebuild;
 mod reconcile;
 mod sample;
+mod sampler;
 mod schema;
 mod start;
 mod status;
@@ -171,7 +172,7 @@ fn usage(refusal: &clap::Error) -> std::result::Result<Exit, (Error, Format)> {
 
 /// Takes a collection's name, and refuses a connection string, which a later message would repeat.
 fn collection_name(typed: &str) -> std::result::Result<String, &'static str> {
-    if typed.starts_with("mongodb") && typed.contains("://") {
+    if (typed.starts_with("mongodb") || typed.starts_with("mysql")) && typed.contains("://") {
         Err("this is no collection")
     } else {
         Ok(typed.to_owned())

@@ -25,7 +25,8 @@ pub struct Args {
 pub fn run(args: &Args) -> Result<Exit> {
     let spec = jobs::given(&[])?.ok_or_else(|| Error::input("usage", "ALLUVIA_SPEC is not set"))?.spec;
     let default_database = spec.default_database.as_deref().or(args.database.as_deref());
-    let source = Source::open(&Address::Server(Uri::from_variable(&spec.uri_variable)?), default_database)?;
+    let source =
+        Source::open(spec.table.system(), &Address::Server(Uri::from_variable(&spec.uri_variable)?), default_database)?;
     let request = Request {
         database: args.database.as_deref(),
         collection: &args.collection,

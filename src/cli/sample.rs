@@ -1,6 +1,6 @@
 //! `alluvia sample`
 
-use super::{Common, collection_name, onboard};
+use super::{Common, collection_name, onboard, sampler};
 use crate::diagnostic::{Exit, Result};
 use crate::report;
 use crate::workspace::Workspace;
@@ -11,12 +11,11 @@ pub struct Args {
     #[arg(value_name = "COLLECTION", value_parser = collection_name)]
     pub collections: Vec<String>,
     #[command(flatten)]
-    pub from: onboard::Sampling,
+    pub from: sampler::Sampling,
 }
 
 pub fn run(common: &Common, args: &Args) -> Result<Exit> {
     let mut workspace = Workspace::open(&common.root)?;
-    let keys = onboard::keys(&workspace, &args.collections)?;
-    let source = args.from.open(&workspace)?;
+    let (keys, source) = args.from.choose(&workspace, &args.collections)?;
     report::print(&onboard::refresh(&mut workspace, &source, &keys)?, common.format)
 }

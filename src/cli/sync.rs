@@ -4,7 +4,7 @@ use super::Common;
 use super::jobs::Selection;
 use crate::diagnostic::{Exit, Result};
 use crate::report::{self, runs::Runs};
-use crate::sync::{self, Accept, Levers};
+use crate::sync::{self, Accept, Levers, Order};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -42,9 +42,12 @@ pub fn run(common: &Common, args: &Args) -> Result<Exit> {
         repair: false,
     };
     let sessions = args.selection.sessions(common, true)?;
-    let run = |session| {
-        args.scheduled.then(|| sync::waiting(session, false)).flatten().unwrap_or_else(|| sync::sync(session, &levers))
-    };
-    // One collection's failure does not hold up the others.
-    report::print(&Runs::new(sessions.iter().map(run).collect()), common.format)
+    let mut runs = Vec::new();
+    // One collection's failure holds up only those that refer to it.
+    for session in &sessions {
+        let waiting = args.scheduled.then(|| sync::waiting(session, false)).flatten();
+        let order = Order { scheduled: args.scheduled, before: &runs };
+        runs.push(waiting.unwrap_or_else(|| sync::sync(session, &levers, order)));
+    }
+    report::print(&Runs::new(runs), common.format)
 }

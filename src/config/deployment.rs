@@ -62,6 +62,8 @@ pub struct Environment {
     pub scheduler_region: Option<Region>,
     /// The id of the Secret Manager secret that holds the connection string. Default: mongodb-uri.
     pub secret: Option<SecretId>,
+    /// The same for MySQL. Default: mysql-uri.
+    pub mysql_secret: Option<SecretId>,
     /// The id of the secret that holds the key for `hash`. Default: alluvia-hash-key.
     pub hash_secret: Option<SecretId>,
     /// When the jobs run, as cron in UTC. Default: hourly.

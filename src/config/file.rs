@@ -5,7 +5,7 @@ use std::ops::{Deref, Range};
 
 use toml_edit::{Document, Item};
 
-use super::{Config, Prices, RELEASE, VERSION};
+use super::{Config, Prices, RELEASE, System, VERSION};
 use crate::diagnostic::{self, Error, Place, Result};
 
 pub const FILE_NAME: &str = "alluvia.toml";
@@ -73,7 +73,8 @@ impl ConfigFile {
         let file = Self { config: parsed.map_err(|cause| explain(&text, &cause))?, text };
         if file.source.path.as_ref().is_some_and(|path| path.contains("://")) {
             let error = Error::input("uri-in-config", "`path` is for files; a connection string is never stored");
-            let help = format!("remove `path`, and set {} where Alluvia runs", file.source.uri_variable());
+            let help =
+                format!("remove `path`, and set {} where Alluvia runs", file.server(System::MongoDb).uri_variable);
             return Err(file.point(&Key::top("source").then("path"), error.help(help)));
         }
         if file.source.sample_size.is_some_and(|size| !(100..=1_000_000).contains(&size)) {
@@ -93,6 +94,9 @@ impl ConfigFile {
     pub fn only(&self, keep: impl Fn(&String) -> bool) -> Self {
         let mut file = self.clone();
         file.config.collections.retain(|key, _| keep(key));
+        // What joins collections may name one that is left out.
+        file.config.collections.values_mut().for_each(|collection| collection.references.clear());
+        file.config.unified.clear();
         file
     }
 

@@ -2,6 +2,7 @@
 
 mod deployment;
 mod file;
+mod unified;
 mod values;
 
 use indexmap::IndexMap;
@@ -10,10 +11,11 @@ use serde::{Deserialize, Serialize};
 
 pub use self::deployment::{Composer, Environment, Network, Pipeline, Sizing, State, Tool};
 pub use self::file::{ConfigFile, FILE_NAME, Key};
+pub use self::unified::{Mapped, Unified};
 use self::values::Pin;
 pub use self::values::{
-    BatchSize, Directory, Memory, OptionalSchedule, Overlap, PartitionBy, Pinned, Reason, Release, Schedule, Timeout,
-    occurrences,
+    BatchSize, Directory, Memory, OptionalSchedule, Overlap, PartitionBy, Pinned, Reason, Release, Schedule, TimeZone,
+    Timeout, occurrences,
 };
 use crate::name::{ColumnName, EnvironmentName, TableName, VariableName};
 use crate::path::FieldPath;
@@ -33,14 +35,42 @@ pub struct Config {
     /// The version of Alluvia that the pipeline and the jobs run. A newer binary moves it; an older one refuses the project.
     pub alluvia: Option<Release>,
     pub source: Source,
+    pub mysql: Option<MySql>,
     pub pipeline: Pipeline,
     /// Where the tables are deployed, in the order of promotion.
     pub environments: IndexMap<EnvironmentName, Environment>,
     /// One table for each collection.
     pub collections: IndexMap<String, Collection>,
+    /// Views that each show two collections as one.
+    pub unified: IndexMap<TableName, Unified>,
     /// The changes that may lose data.
     pub acknowledge: Vec<Acknowledgement>,
     pub prices: Prices,
+}
+
+impl Config {
+    /// The key of the collection that a person names, by that key or by its table.
+    pub fn collection(&self, typed: &str) -> Option<&String> {
+        let by_table = || self.collections.iter().find(|(key, config)| *config.table(key) == *typed);
+        self.collections.get_key_value(typed).or_else(by_table).map(|(key, _)| key)
+    }
+
+    pub fn server(&self, system: System) -> Server {
+        let (variable, default, database) = match (system, &self.mysql) {
+            (System::MongoDb, _) => (&self.source.uri_variable, "MONGODB_URI", &self.source.database),
+            (System::MySql, Some(own)) => (&own.uri_variable, "MYSQL_URI", &own.database),
+            (System::MySql, None) => (&None, "MYSQL_URI", &None),
+        };
+        Server { uri_variable: variable.as_deref().unwrap_or(default).to_owned(), database: database.clone() }
+    }
+}
+
+/// How one system's server is found.
+#[derive(Clone)]
+pub struct Server {
+    pub uri_variable: String,
+    /// Where the connection string names none.
+    pub database: Option<String>,
 }
 
 /// Lets one change that loses data pass `plan` and `gate`.
@@ -84,10 +114,16 @@ pub struct Source {
     pub sample_size: Option<u64>,
 }
 
-impl Source {
-    pub fn uri_variable(&self) -> &str {
-        self.uri_variable.as_deref().unwrap_or("MONGODB_URI")
-    }
+/// Where the collections with `from = "mysql"` are read from.
+#[derive(Clone, Debug, Default, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+pub struct MySql {
+    /// The variable that holds the connection string. Default: MYSQL_URI.
+    pub uri_variable: Option<VariableName>,
+    /// The database, where the connection string names none.
+    pub database: Option<String>,
+    /// The zone that DATETIME values were written in, like "Europe/Berlin". Default: UTC.
+    pub time_zone: Option<TimeZone>,
 }
 
 /// When the table is compared with its collection: cron in UTC, or "none".
@@ -134,7 +170,8 @@ impl Default for Guard {
 #[derive(Clone, Debug, Default, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct Collection {
-    /// The collection's name in MongoDB. Default: this table's key.
+    pub from: System,
+    /// The collection's name in MongoDB, or the table's in MySQL. Default: this table's key.
     pub source: Option<String>,
     /// Its database, where that is not the connection string's.
     pub database: Option<String>,
@@ -168,7 +205,9 @@ pub struct Collection {
     /// Objects whose keys are data, where inference took them for field names.
     pub maps: Vec<FieldPath>,
     pub history: History,
-    pub deletes: Deletes,
+    pub deletes: Option<Deletes>,
+    /// The collections that this one refers to. Their syncs finish before its own.
+    pub references: Vec<String>,
     pub payload: Payload,
     /// When the job runs, instead of the environment's schedule.
     pub schedule: Option<Schedule>,
@@ -188,6 +227,13 @@ impl Collection {
         self.table.clone().unwrap_or_else(|| TableName::of(key))
     }
 
+    /// Those that its table and its views take in the dataset.
+    pub fn names(&self, key: &str) -> impl Iterator<Item = String> + use<> {
+        let table = self.table(key);
+        let history = (self.history == History::Scd2).then(|| table.history());
+        [table.to_string(), table.view()].into_iter().chain(history)
+    }
+
     pub fn is_masked(&self, path: &FieldPath) -> bool {
         self.exclude.iter().chain(&self.hash).any(|mask| mask.covers(path))
     }
@@ -196,7 +242,7 @@ impl Collection {
 /// Defines an enum that prints as it is spelled in the config.
 macro_rules! keywords {
     ($(#[$doc:meta])* $name:ident { $($(#[$variant_doc:meta])* $variant:ident = $text:literal,)+ }) => {
-        #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+        #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema)]
         $(#[$doc])*
         pub enum $name {
             $($(#[$variant_doc])* #[serde(rename = $text)] $variant,)+
@@ -219,6 +265,18 @@ keywords! {
         ChangeStream = "change-stream",
         /// Read every document on every run.
         Full = "full",
+        /// Load a MySQL table from one snapshot, and then leave it.
+        Once = "once",
+    }
+}
+
+keywords! {
+    /// The system that a collection is in. Default: mongodb.
+    #[derive(Default)]
+    System {
+        #[default]
+        MongoDb = "mongodb",
+        MySql = "mysql",
     }
 }
 
@@ -232,16 +290,21 @@ keywords! {
 }
 
 keywords! {
-    /// Which versions of a document are kept.
+    /// Which versions of a document are kept. Default: latest.
     #[derive(Default)]
     History {
+        /// One row, which each change overwrites.
         #[default]
         Latest = "latest",
+        /// A row for each version, with the time in which it was current.
+        Scd2 = "scd2",
+        /// One row, as the document was first seen.
+        Append = "append",
     }
 }
 
 keywords! {
-    /// What happens to the row of a deleted document. Default: soft.
+    /// What happens to the row of a deleted document. Default: soft, and for `append` ignore.
     #[derive(Default)]
     Deletes {
         /// Set `_deleted_at`; the view hides the row.

@@ -24,6 +24,16 @@ pub fn occurrences(schedule: &str) -> impl Iterator<Item = i64> {
     times.map(move |time| time.duration_since(start).as_mins()).take_while(|minutes| *minutes < 30 * 24 * 60)
 }
 
+impl Schedule {
+    /// The last time at which it was due. Both times are milliseconds since 1970.
+    pub fn last_due(&self, now: i64) -> i64 {
+        let epoch = jiff::civil::date(1970, 1, 1).at(0, 0, 0, 0);
+        let minute = epoch + jiff::SignedDuration::from_mins(now / 60_000);
+        let due = cron_parser().parse(self).expect("it was checked").find_previous_occurrence(&minute, true);
+        due.map_or(0, |due| due.duration_since(epoch).as_millis() as i64)
+    }
+}
+
 checked_string!(Schedule, |text| {
     const FORM: &str = "a schedule is five cron fields, like \"0 * * * *\": minute, hour, day, month, day of week";
     // The parser knows extensions (L, W, #, @daily) that Cloud Scheduler does not.
@@ -35,6 +45,23 @@ checked_string!(Schedule, |text| {
     let next = cron.find_next_occurrence(&jiff::civil::date(2024, 1, 1).at(0, 0, 0, 0), true);
     require(next.is_ok(), "this schedule names a day that never comes")
 });
+
+checked_string!(TimeZone, |text| require(
+    zone(text).is_some(),
+    "a time zone is written like \"Europe/Berlin\", \"UTC\" or \"+08:00\""
+));
+
+/// The rules are the binary's own, so that every machine makes the same rows.
+fn zone(text: &str) -> Option<jiff::tz::TimeZone> {
+    let parser = jiff::fmt::temporal::DateTimeParser::new();
+    parser.parse_time_zone_with(&jiff::tz::TimeZoneDatabase::bundled(), text).ok().filter(|zone| !zone.is_unknown())
+}
+
+impl TimeZone {
+    pub fn rules(&self) -> jiff::tz::TimeZone {
+        zone(self).expect("it was checked")
+    }
+}
 
 checked_string!(Release, |text| require(semver::Version::parse(text).is_ok(), "a version is written like \"1.4.0\""));
 

@@ -1,4 +1,4 @@
-//! The checks of MongoDB's side.
+//! The checks of the source's side.
 
 use super::{Checks, Found, failed, ok, warning};
 use crate::config::{Deletes, SyncMode, Undated};
@@ -8,7 +8,7 @@ use crate::path::FieldPath;
 use crate::position::Backfill;
 use crate::row::{Encoder, IdText, Rows, Scratch, Tally};
 use crate::schema::CollectionKind;
-use crate::source::{Live, Query, Start};
+use crate::source::{Feed, Live, Query, Relation, Start};
 use crate::spec::{JobSpec, Table};
 use crate::sync::{MAX_UNDATED, Session, guard};
 use crate::{extract, figure};
@@ -23,30 +23,20 @@ const DOCUMENTS: u64 = 200;
 const READ: &str = "give the user the `read` role on the database";
 
 pub(super) fn check(session: &Session, checks: &mut Checks) {
-    let (spec, table) = (&session.job.spec, &session.job.spec.table);
-    let live = match session.source().and_then(|server| server.live(table.database.as_deref(), &table.collection)) {
-        Ok(live) => live,
+    let table = &session.job.spec.table;
+    let feed = match session.source(None) {
+        Ok(feed) => feed,
         Err(error) => {
             checks.add("source", "check the connection string", Err(error));
             return;
         }
     };
-    if !checks.add("source", READ, readable(&live)) {
+    if !checks.add("source", READ, readable(&*feed)) {
         return;
     }
-    let is_fit = checks.add("kind", READ, kind(table, &live));
-    if let Some(cursor) = &table.sync.cursor {
-        let index =
-            live.check_cursor(cursor).and_then(|()| ok(format!("an index serves a range on {}", cursor.inline())));
-        // Without the index, counting would scan the collection.
-        if checks.add("cursor-index", READ, index) {
-            checks.add("cursor-types", READ, cursor_types(table, &live, cursor));
-        }
+    if let Some(relation) = feed.relation() {
+        checks.add("snapshot", READ, snapshot(relation));
     }
-    if live.is_keyed() {
-        checks.add("id-types", READ, id_types(table, &live));
-    }
-    checks.add("shard-key", READ, shard_key(table, &live));
     if !table.hash.is_empty() {
         checks.add(
             "hash-key",
@@ -54,16 +44,43 @@ pub(super) fn check(session: &Session, checks: &mut Checks) {
             Encoder::new(table, &[], extract::hash_key()).and_then(|_| ok("ALLUVIA_HASH_KEY is set")),
         );
     }
-    if let Ok(encoder) = Encoder::new(table, &live.shard_key(), extract::hash_key()) {
-        checks.add("documents", READ, documents(&encoder, &live));
+    if let Ok(encoder) = Encoder::new(table, &feed.shard_key(), extract::hash_key()) {
+        checks.add("documents", READ, documents(&encoder, &*feed));
     }
-    if table.sync.mode == SyncMode::ChangeStream && is_fit {
-        checks.add("oplog", READ, oplog(spec, &live));
+    if let Ok(live) = feed.collection() {
+        collection(&session.job.spec, live, checks);
     }
-    checks.add("ttl", READ, expiry(spec, &live));
 }
 
-fn readable(live: &Live) -> Result<Found> {
+fn snapshot(relation: &Relation) -> Result<Found> {
+    match relation.begin().and_then(|has_snapshots| relation.end().map(|()| has_snapshots))? {
+        true => ok("the table can be read from one snapshot"),
+        false => warning("the table's engine has no transactions", "stop its writers for the time of the load"),
+    }
+}
+
+fn collection(spec: &JobSpec, live: &Live, checks: &mut Checks) {
+    let table = &spec.table;
+    let is_fit = checks.add("kind", READ, kind(table, live));
+    if let Some(cursor) = &table.sync.cursor {
+        let index =
+            live.check_cursor(cursor).and_then(|()| ok(format!("an index serves a range on {}", cursor.inline())));
+        // Without the index, counting would scan the collection.
+        if checks.add("cursor-index", READ, index) {
+            checks.add("cursor-types", READ, cursor_types(table, live, cursor));
+        }
+    }
+    if live.is_keyed() {
+        checks.add("id-types", READ, id_types(table, live));
+    }
+    checks.add("shard-key", READ, shard_key(table, live));
+    if table.sync.mode == SyncMode::ChangeStream && is_fit {
+        checks.add("oplog", READ, oplog(spec, live));
+    }
+    checks.add("ttl", READ, expiry(spec, live));
+}
+
+fn readable(live: &dyn Feed) -> Result<Found> {
     if live.is_empty()? {
         return warning("the collection can be read, and is empty", "check that this is the right database");
     }
@@ -147,7 +164,7 @@ fn shard_key(table: &Table, live: &Live) -> Result<Found> {
 }
 
 /// Has the sync's guards judge some random documents.
-fn documents(encoder: &Encoder, live: &Live) -> Result<Found> {
+fn documents(encoder: &Encoder, live: &dyn Feed) -> Result<Found> {
     let (table, mut scratch) = (encoder.table, Scratch::default());
     let (mut rows, mut tally) = (Rows::new(table), Tally::new(table));
     live.scan(&Query::Random(DOCUMENTS), &mut |document| {

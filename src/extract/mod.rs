@@ -19,10 +19,7 @@ pub fn hash_key() -> Option<HashKey> {
 /// Writes the whole collection to `location`. An earlier extract there stays whole until this one is.
 pub fn collection(table: &Table, source: &Source, location: &str) -> Result<Manifest> {
     let database = table.database.as_deref();
-    let live = match source {
-        Source::Server(server) => Some(server.live(database, &table.collection)?),
-        Source::Files(_) => None,
-    };
+    let live = source.feed(table)?;
     let shard_key =
         live.as_ref().map_or_else(|| table.shard_key().unwrap_or_default().to_vec(), |live| live.shard_key());
     let encoder = Encoder::new(table, &shard_key, hash_key())?;

@@ -1,8 +1,10 @@
 //! Decides a landing table from a profile. Decisions are sticky: a later sample only appends.
 
+mod catalogue;
 mod cluster;
 mod columns;
 mod partition;
+mod references;
 mod sync;
 mod view;
 mod words;
@@ -10,6 +12,7 @@ mod words;
 use std::collections::BTreeMap;
 
 pub use self::partition::table_bytes;
+pub use self::references::{Suggestion, suggest_references};
 pub use self::words::Name;
 use crate::config::{Collection, ConfigFile};
 use crate::diagnostic::Result;
@@ -35,6 +38,14 @@ impl<'a> Evidence<'a> {
         Self { collection: &schema.collection, facts: &schema.source, profile: &schema.profile, config }
     }
 
+    /// A catalogue decides; without one, the sample does.
+    fn type_of(&self, path: &FieldPath) -> Option<ColumnType> {
+        match self.facts.catalogue {
+            Some(_) => self.facts.declared(path).map(|declared| declared.r#type),
+            None => self.profile.get(path)?.stable_type(),
+        }
+    }
+
     /// The sample decides; without documents, the validator does.
     fn is_always_filled(&self, path: &FieldPath) -> bool {
         match self.profile.sample.documents {
@@ -49,6 +60,7 @@ pub fn schema(file: &ConfigFile, key: &str, old: Option<&Schema>, facts: Facts, 
     let config = &file.collections[key];
     let mut schema = match old {
         Some(old) => {
+            crate::spec::check_system(file, key, old)?;
             let source = steady(&old.source, facts, profile.sample.method);
             let mut schema = Schema { source, profile: old.profile.accumulate(&profile), ..old.clone() };
             remember_pinned_types(&mut schema.decisions, &old.profile, config);
@@ -78,8 +90,12 @@ pub fn schema(file: &ConfigFile, key: &str, old: Option<&Schema>, facts: Facts, 
 
     let evidence = Evidence { collection: key, facts: &schema.source, profile: &schema.profile, config };
     partition::extend(evidence, &mut schema.decisions);
-    view::extend(evidence.profile, &mut schema.decisions.view, &mut taken);
-    columns::extend(evidence, &mut schema.decisions, &mut taken);
+    if let Some(catalogue) = &evidence.facts.catalogue {
+        catalogue::extend(evidence, catalogue, &mut schema.decisions, &mut taken);
+    } else {
+        view::extend(evidence.profile, &mut schema.decisions.view, &mut taken);
+        columns::extend(evidence, &mut schema.decisions, &mut taken);
+    }
     if old.is_none() {
         schema.decisions.cluster = cluster::choose(evidence, &schema.decisions);
     }

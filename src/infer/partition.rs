@@ -44,7 +44,7 @@ pub(super) fn extend(evidence: Evidence, decisions: &mut Decisions) {
 fn creation_time(evidence: Evidence) -> Result<(FieldPath, String), String> {
     let Evidence { collection, facts, profile, config } = evidence;
     let mut times: Vec<(&FieldPath, &Field, Name)> = (profile.fields.iter())
-        .filter(|(path, field)| !path.is_repeated() && field.stable_type().is_some_and(ColumnType::is_time))
+        .filter(|(path, _)| !path.is_repeated() && evidence.type_of(path).is_some_and(ColumnType::is_time))
         .filter(|(path, _)| !path.is_id() && evidence.is_always_filled(path) && !config.is_masked(path))
         .map(|(path, field)| (path, field, Name::within(path, collection)))
         .collect();
@@ -75,6 +75,7 @@ fn creation_time(evidence: Evidence) -> Result<(FieldPath, String), String> {
     let id = FieldPath::id();
     match profile.get(&id).filter(|_| profile.sample.documents > 0) {
         _ if profile.sample.documents == 0 => Err("There were no documents to choose a partition from.".to_owned()),
+        _ if facts.catalogue.is_some() => Err(format!("{no_date}.")),
         Some(_) if config.is_masked(&id) => Err(format!("{no_date}, and `_id` is masked.")),
         Some(field) if field.is_only(Kind::ObjectId) && profile.is_always_filled(field) => {
             Ok((id, format!("{no_date}, so the time in the ObjectId stands for one.")))

@@ -9,6 +9,12 @@ use crate::schema::{Reasoned, Sync};
 
 pub(super) fn choose(evidence: Evidence) -> Reasoned<Sync> {
     let Evidence { collection, facts, profile, config } = evidence;
+    if facts.catalogue.is_some() {
+        return Reasoned::new(
+            Sync { mode: SyncMode::Once, cursor: None },
+            "A MySQL table is loaded once, from one snapshot.",
+        );
+    }
     let mut updates: Vec<&FieldPath> = (profile.fields.iter())
         .filter(|(path, field)| !path.is_repeated() && field.is_only(Kind::Date) && !config.is_masked(path))
         .filter_map(|(path, _)| Name::within(path, collection).is_update().then_some(path))

@@ -21,10 +21,7 @@ impl Name {
         let mut name = Self::of(path);
         let entity = snake(collection, "table");
         let entity = entity.rsplit('_').next().unwrap_or_default();
-        let names_it = |word: &str| {
-            let plurals = [format!("{word}s"), format!("{word}es"), format!("{}ies", word.trim_end_matches('y'))];
-            entity == word || plurals.iter().any(|plural| plural == entity)
-        };
+        let names_it = |word: &str| entity == word || plurals(word).iter().any(|plural| plural == entity);
         if path.depth() == 1 && name.all.len() > 1 && names_it(&name.all[0]) {
             name.all.remove(0);
         }
@@ -123,6 +120,11 @@ impl Name {
         self.mentions("password passwd pwd secret token salt otp cvv apikey credential")
             || self.has("api private access") && self.has("key")
     }
+}
+
+/// One of these is the word's plural, as a rule.
+pub(super) fn plurals(word: &str) -> [String; 3] {
+    [format!("{word}s"), format!("{word}es"), format!("{}ies", word.trim_end_matches('y'))]
 }
 
 fn listed(list: &str, word: &str) -> bool {

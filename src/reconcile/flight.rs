@@ -63,6 +63,7 @@ impl Reconcile<'_> {
         let (link, table) = (self.link, self.link.table);
         let digest = match (table.sync.mode, &table.sync.cursor) {
             _ if !self.plan.follows => return Ok(Pending::Nothing),
+            (SyncMode::Once, _) => return Ok(Pending::Nothing),
             (SyncMode::Full, _) => self.scanned.iter().fold(Digest::default(), |sum, range| sum + range.digest),
             (_, Some(cursor)) => {
                 let since = Query::since(cursor, position.read_from);
@@ -77,7 +78,8 @@ impl Reconcile<'_> {
             }
             (_, None) => {
                 let mut ids = HashSet::new();
-                link.live.changes(link.stream_start(position)?, link.live.now()?, &mut |changes| {
+                let live = link.live.collection()?;
+                live.changes(link.stream_start(position)?, live.now()?, &mut |changes| {
                     let mut keys = changes.keys.into_iter().map(|key| link.encoder.key(key, true));
                     keys.try_for_each(|key| key.map(|key| _ = ids.insert(xxh3_64(key.id().as_bytes()))))
                 })?;

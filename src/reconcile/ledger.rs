@@ -13,7 +13,7 @@ use super::flight::Reach;
 use super::lens::{Difference, Place};
 use super::source::Encoding;
 use super::spill::Record;
-use crate::config::Deletes;
+use crate::config::{Deletes, History};
 use crate::diagnostic::Result;
 use crate::document::Document;
 use crate::row::{Key, Line, Rows};
@@ -166,6 +166,8 @@ impl Reconcile<'_> {
         let (mut held, mut held_bytes) = (Held::new(), 0);
         let digested =
             |rows: Rows| (Vec::from_iter(rows.lines().map(|line| (lens.key(&line), lens.digest(&line)))), rows);
+        let current = self.link.table.has_versions().then_some("`_valid_to` IS NULL");
+        let filter = &Vec::from_iter([filter].into_iter().filter(|own| !own.is_empty()).chain(current)).join(" AND ");
         self.reader()?.read(&lens.selected(), filter, digested, &mut |(digests, rows): (Vec<_>, Rows)| {
             for (line, (key, digest)) in rows.lines().zip(digests) {
                 let (place, entry) = match ledger.entries.entry(key) {
@@ -264,7 +266,8 @@ impl Reconcile<'_> {
             (Some(_), Some(_)) => Finding::Differs(Kind::Different),
         };
         (entry.places, entry.version) = (places, line.map_or(0, |line| lens.version(line)));
-        let is_loaded = row.is_some_and(|row| lens.version(row) == entry.version);
+        let is_loaded =
+            row.is_some_and(|row| lens.version(row) == entry.version || self.link.table.history == History::Append);
         entry.reach =
             if is_loaded { Reach::No } else { self.claim(&state.position, source.map(|(_, document)| document)) };
         ledger

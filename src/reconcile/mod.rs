@@ -14,6 +14,7 @@ mod share;
 mod slice;
 mod source;
 mod spill;
+mod versions;
 
 use std::cell::OnceCell;
 
@@ -152,7 +153,13 @@ fn run(
     let outcome = job.work(rewriter.as_mut(), found);
     (found.pieces_done, found.pieces_reused) = (job.share.done.get(), job.share.reused.get());
     warnings.extend(job.warnings(&state.position).filter(|_| outcome.is_ok()));
-    outcome
+    outcome?;
+    // A row that differs breaks its chain of versions too, and is reported by itself.
+    let is_right = found.verdict.as_ref().is_some_and(|own| own.tally.differing() == own.tally.repaired);
+    if is_right && link.table.has_versions() && link.task.index == 0 {
+        versions::check(session, levers, rewriter.as_mut())?;
+    }
+    Ok(())
 }
 
 impl<'a> Reconcile<'a> {
@@ -221,10 +228,11 @@ impl<'a> Reconcile<'a> {
         let remasked = self.options.levers.repair
             && before.recipes.get("_payload") != table.recipes().get("_payload")
             && table.deletes != Deletes::Hard;
-        let advice = "a repair cannot mask the rows of deleted documents; `erase --deleted` removes those";
+        let (rows, option) = table.unreached();
+        let advice = format!("a repair cannot mask {rows}; `erase {option}` removes those");
         empty
             .into_iter()
-            .chain(remasked.then(|| ("older-rows", advice.to_owned())))
+            .chain(remasked.then_some(("older-rows", advice)))
             .map(|(code, message)| Warning::about(&table.key, code, message))
     }
 

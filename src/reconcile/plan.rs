@@ -59,7 +59,7 @@ pub fn obstacle(link: &Link, state: &State) -> Result<Option<Error>> {
     let mut outcome =
         checks::continuity(&counted, checks::backfilled(&state.position)?, &link.origin, &Levers::default());
     if outcome.is_ok() && link.table.sync.mode == SyncMode::ChangeStream {
-        outcome = link.live.check_stream(link.stream_start(&state.position)?);
+        outcome = link.live.collection()?.check_stream(link.stream_start(&state.position)?);
     }
     match outcome {
         Err(error) if matches!(error.code, "history-lost" | "source-replaced" | "table-replaced" | "mode-changed") => {
@@ -77,7 +77,9 @@ fn stoppage(link: &Link, state: &State) -> Result<Option<Error>> {
         last_run.as_ref().filter(|run| run.text("outcome") == Some("refused")).and_then(|run| run.text("code"));
     let message = match refusal {
         Some(code) => format!("its last run was stopped by {code}"),
-        None if lag > LEAST_STALE_SECONDS.max(3 * link.session.job.spec.interval_seconds) => {
+        None if link.table.sync.mode != SyncMode::Once
+            && lag > LEAST_STALE_SECONDS.max(3 * link.session.job.spec.interval_seconds) =>
+        {
             format!("it is {} behind", figure::duration(lag))
         }
         None => return Ok(None),
@@ -96,7 +98,9 @@ pub fn warning(link: &Link, obstacle: &Error) -> Warning {
 fn make(link: &Link, state: &State, follows: bool, subject: &str) -> Result<Plan> {
     let Link { session, live, .. } = link;
     progress::step(&format!("{}: planning a comparison", link.table.name));
-    let token = (!follows && link.table.sync.mode == SyncMode::ChangeStream).then(|| live.token_now()).transpose()?;
+    let token = (!follows && link.table.sync.mode == SyncMode::ChangeStream)
+        .then(|| live.collection()?.token_now())
+        .transpose()?;
 
     let (documents, bytes) = live.size()?;
     let rows = documents.max(state.actual_rows);

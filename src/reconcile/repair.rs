@@ -84,7 +84,7 @@ impl Reconcile<'_> {
         let found = self.search(
             &records.iter().filter(|record| id(record).is_none()).map(|record| &record.key).collect::<HashSet<_>>(),
         )?;
-        let (now, mut unseen) = (link.live.now()?.millis, false);
+        let (now, mut unseen) = (link.live.millis()?, false);
         *taken = 0;
         for some in records.chunks(STEP) {
             let mut versions: HashMap<_, _> = some.iter().map(|record| (&record.key, record.digest)).collect();

@@ -1,11 +1,20 @@
 //! An environment's DAGs for Cloud Composer. They only start the Cloud Run jobs, and wait.
 
 use indexmap::IndexMap;
-use serde_json::{Value, json};
+use serde_json::json;
 
 use crate::quote::string;
 use crate::spec::{Environment, Job, Project, Run, Table, WATCH};
 use crate::template;
+
+#[derive(Default, serde::Serialize)]
+struct Dag {
+    id: String,
+    schedule: String,
+    tasks: Vec<String>,
+    /// The pairs of tasks of which the first runs before the second.
+    edges: Vec<[String; 2]>,
+}
 
 /// One Composer may serve several projects and environments.
 fn prefix(environment: &Environment) -> String {
@@ -17,40 +26,50 @@ pub(super) fn path(environment: &Environment) -> String {
     format!("airflow/{}.py", prefix(environment))
 }
 
+/// A table's name is a word, so this is a name in Python too.
+fn task_id(kind: &str, table: &str) -> String {
+    format!("{kind}_{table}")
+}
+
 pub(super) fn dags(project: &Project, environment: &Environment) -> String {
     // Cloud Run gives a task two tries.
     let task = |table: &Table, job: &Job, run: &Run| {
-        format!(
-            "execute({}, {}, {})",
-            string(&format!("{}_{}", run.kind, table.name)),
-            string(&run.name),
-            2 * job.timeout_seconds + 600
-        )
+        let id = task_id(run.kind, &table.name);
+        format!("{id} = execute({}, {}, {})", string(&id), string(&run.name), 2 * job.timeout_seconds + 600)
     };
-    let mut dags: IndexMap<String, (&str, Vec<Vec<String>>)> = IndexMap::new();
-    for (table, job) in project.tables.iter().zip(&environment.jobs) {
+    let mut dags: IndexMap<String, Dag> = IndexMap::new();
+    let mut shared = Vec::new();
+    for (table, job) in project.in_order(environment) {
         let sync = &job.runs[0];
-        for run in job.runs.iter().filter(|run| run.kind != WATCH) {
-            let is_shared = run.kind == sync.kind && run.schedule == environment.schedule;
+        let scheduled = job.runs.iter().filter_map(|run| Some((run, run.schedule.as_deref()?)));
+        for (run, schedule) in scheduled.filter(|(run, _)| run.kind != WATCH) {
+            let is_shared = run.kind == sync.kind && schedule == environment.schedule;
             let id = if is_shared {
                 format!("{}_sync", prefix(environment))
             } else {
                 format!("{}_{}_{}", prefix(environment), table.name, run.kind)
             };
+            let new = Dag { id: string(&id), schedule: string(schedule), ..Dag::default() };
+            let Dag { tasks, edges, .. } = dags.entry(id).or_insert(new);
             // A reconcile follows a sync, so that little is in flight.
-            let chain = [sync].into_iter().chain((run.kind != sync.kind).then_some(run));
-            dags.entry(id)
-                .or_insert((&run.schedule, Vec::new()))
-                .1
-                .push(chain.map(|run| task(table, job, run)).collect());
+            if run.kind != sync.kind && sync.schedule.is_some() {
+                tasks.push(task(table, job, sync));
+                edges.push([sync.kind, run.kind].map(|kind| task_id(kind, &table.name)));
+            }
+            tasks.push(task(table, job, run));
+            // The job itself waits for a reference that is in another DAG.
+            if is_shared {
+                let references = table.references.iter().filter(|name| shared.contains(name));
+                edges.extend(references.map(|name| [name, &table.name].map(|name| task_id(sync.kind, name))));
+                shared.push(&table.name);
+            }
         }
     }
-    let dag = |(id, (schedule, chains)): (&String, &(&str, _))| json!({ "id": string(id), "schedule": string(schedule), "chains": chains });
     let context = json!({
         "project": string(&environment.warehouse.project),
         "region": string(&environment.region),
         "environment": string(&environment.name),
-        "dags": dags.iter().map(dag).collect::<Value>(),
+        "dags": Vec::from_iter(dags.values()),
     });
     template::render("airflow/dags.py", &context)
 }

@@ -25,7 +25,7 @@ pub(super) fn root(project: &Project, environment: &Environment) -> String {
         let earlier = project.environments.iter().take_while(|other| other.name != environment.name);
         earlier.filter(|other| other.warehouse.project == environment.warehouse.project)
     };
-    let secret = |id: &String| !earlier().any(|other| [&other.secret, &other.hash_secret].contains(&id));
+    let secret = |id: &String| !earlier().any(|other| secrets(project, other).any(|own| own == id));
     let accounts = ["plan", "apply", "run"].map(|kind| (kind, text(&environment.pipeline_account(kind))));
     let storage = [
         ("staging_bucket", text(&environment.staging_bucket)),
@@ -54,7 +54,7 @@ pub(super) fn root(project: &Project, environment: &Environment) -> String {
         ),
         ("identity_config", object([("pool", text(&environment.own_name()))].into_iter().chain(accounts))),
         ("storage_config", object(storage)),
-        ("secrets", object([&environment.secret, &environment.hash_secret].map(|id| (&**id, secret(id).into())))),
+        ("secrets", object(secrets(project, environment).map(|id| (&**id, secret(id).into())))),
     ];
     let number = [
         ("description", text("For `project_number` in alluvia.toml.")),
@@ -69,4 +69,9 @@ pub(super) fn root(project: &Project, environment: &Environment) -> String {
         block("module", "bootstrap", attributes),
         block("output", "project_number", number),
     ])
+}
+
+fn secrets<'a>(project: &Project, environment: &'a Environment) -> impl Iterator<Item = &'a String> {
+    let mysql = project.tables.iter().any(|table| table.mysql.is_some()).then_some(&environment.mysql_secret);
+    [&environment.secret, &environment.hash_secret].into_iter().chain(mysql)
 }

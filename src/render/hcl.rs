@@ -16,10 +16,10 @@ pub(super) fn optional(value: Option<&str>) -> Expression {
     value.map_or(Expression::Null, text)
 }
 
-pub(super) fn block<const N: usize>(
+pub(super) fn block(
     kind: &'static str,
     label: &'static str,
-    attributes: [(&'static str, Expression); N],
+    attributes: impl IntoIterator<Item = (&'static str, Expression)>,
 ) -> Block {
     Block::builder(kind).add_label(label).add_attributes(attributes).build()
 }

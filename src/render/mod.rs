@@ -15,7 +15,8 @@ use rayon::prelude::*;
 
 use crate::config::Config;
 use crate::diagnostic::Result;
-use crate::spec::{Environment, Job, JobSpec, Project, Run, Table};
+use crate::name::TableName;
+use crate::spec::{Environment, Job, JobSpec, Project, Reference, Run, Table};
 use crate::template::{self, NOTICE};
 use crate::{layout, name, sql};
 
@@ -47,6 +48,10 @@ pub fn project(project: &Project) -> Result<Files> {
         let dags =
             environment.composer.iter().map(|_| (airflow::path(environment), airflow::dags(project, environment)));
         let root = root.map(|(file, text)| (file.to_owned(), text)).chain(dags);
+        for view in &project.unified {
+            let own = sql::unified_files(view, &project.tables, &environment.warehouse)?;
+            files.extend(own.map(|(file, text)| (format!("{}/unified/{}/{file}", environment.name, view.name), text)));
+        }
         files.extend(of_tables.chain(root).map(|(path, text)| (format!("{}/{path}", environment.name), text)));
     }
     Ok(files)
@@ -77,12 +82,21 @@ pub fn job(
     job: &Job,
 ) -> Result<(String, BTreeMap<&'static str, String>)> {
     let statements = sql::files(table, environment)?;
+    let reference = |name: &TableName| {
+        let (place, _) = project.table(name).expect("a reference is to a table");
+        let schedule = environment.jobs[place].runs[0].schedule.as_ref();
+        // Their DAG keeps the order, and starts no later run of the reference while this one waits.
+        let in_one_dag = environment.composer.is_some()
+            && [schedule, job.runs[0].schedule.as_ref()] == [Some(&environment.schedule); 2];
+        let schedule = schedule.filter(|_| !in_one_dag);
+        Reference { table: name.clone(), schedule: schedule.map(|own| own.parse().expect("it was checked")) }
+    };
     let spec = JobSpec {
         version: JobSpec::VERSION,
         notice: NOTICE.to_owned(),
         environment: environment.name.clone(),
-        uri_variable: project.source.uri_variable().to_owned(),
-        default_database: project.source.database.clone(),
+        uri_variable: project.servers[&table.system()].uri_variable.clone(),
+        default_database: project.servers[&table.system()].database.clone(),
         warehouse: environment.warehouse.clone(),
         staging: format!("gs://{}", environment.staging_bucket),
         batch_bytes: job.batch_bytes,
@@ -90,6 +104,7 @@ pub fn job(
         stale_seconds: job.stale_seconds,
         tasks: job.tasks,
         read_rate: job.read_rate,
+        references: table.references.iter().map(reference).collect(),
         table: table.clone(),
         sql: sql::JOB_FILES.iter().map(|file| ((*file).to_owned(), name::sha256(&statements[file]))).collect(),
     };
@@ -99,5 +114,8 @@ pub fn job(
 /// The variables that a table's job takes from Secret Manager, each with its secret's id.
 fn secrets<'a>(project: &'a Project, environment: &'a Environment, table: &Table) -> Vec<(&'a str, &'a str)> {
     let hash_key = (!table.hash.is_empty()).then_some(("ALLUVIA_HASH_KEY", environment.hash_secret.as_str()));
-    hash_key.into_iter().chain([(project.source.uri_variable(), environment.secret.as_str())]).collect()
+    hash_key
+        .into_iter()
+        .chain([(&*project.servers[&table.system()].uri_variable, environment.secret(table.system()))])
+        .collect()
 }

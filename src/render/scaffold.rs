@@ -2,7 +2,7 @@
 
 use serde_json::json;
 
-use crate::config;
+use crate::config::{self, System};
 use crate::name::{DatasetName, Location, ProjectId, TableName};
 use crate::path::FieldPath;
 use crate::quote::{self, string};
@@ -11,6 +11,7 @@ use crate::spec::PLACEHOLDER_PROJECT;
 use crate::template;
 
 pub struct NewProject {
+    pub system: System,
     /// The source's files, relative to the project.
     pub path: Option<String>,
     pub database: Option<String>,
@@ -25,6 +26,7 @@ pub fn project(new: &NewProject) -> String {
     let context = json!({
         "version": config::VERSION,
         "release": config::RELEASE,
+        "system": new.system,
         "path": new.path.as_deref().map(string),
         "database": new.database.as_deref().map(string),
         "directory": new.directory.as_deref().map(string),
@@ -36,9 +38,24 @@ pub fn project(new: &NewProject) -> String {
     template::render("config/project.toml", &context)
 }
 
-/// A collection's table, with its decisions as comments once they are known.
-pub fn collection(name: &str, table: &TableName, decisions: Option<&Decisions>) -> String {
+pub fn mysql(database: Option<&str>) -> String {
+    template::render("config/mysql.toml", &json!({ "database": database.map(string) }))
+}
+
+/// A collection's table, with its decisions as comments once they are known. `source` is its name in its system.
+pub fn collection(
+    name: &str,
+    (system, source): (System, &str),
+    table: &TableName,
+    decisions: Option<&Decisions>,
+) -> String {
     let mut text = format!("\n[collections.{}]\n", quote::toml_key(name));
+    if system != System::default() {
+        text += &format!("from = \"{system}\"\n");
+    }
+    if source != name {
+        text += &format!("source = {}\n", string(source));
+    }
     if *table != TableName::of(name) {
         text += &format!("table = {}  # another collection has the plain name\n", string(table));
     }

@@ -83,7 +83,23 @@ fn warehouse(project: &Project, environment: &Environment) -> Block {
         ),
         ("tables", object(project.tables.iter().map(|table| (&*table.name, landing_table(table))))),
     ];
-    block("module", "warehouse", attributes)
+    let histories = project.tables.iter().filter(|table| table.has_versions()).map(|table| {
+        let files = ["history_schema.json", "history.sql"].map(|name| table_file(table, name));
+        (table.name.history(), table.history_description(), files)
+    });
+    let unified = project.unified.iter().map(|view| {
+        let files = ["view_schema.json", "view.sql"].map(|name| file(&format!("unified/{}/{name}", view.name)));
+        (view.name.to_string(), view.description(&project.tables), files)
+    });
+    let views = Vec::from_iter(histories.chain(unified));
+    let views = views.iter().map(|(name, description, [schema, ddl])| {
+        (&**name, object([("description", text(description)), ("schema", schema.clone()), ("ddl", ddl.clone())]))
+    });
+    block(
+        "module",
+        "warehouse",
+        attributes.into_iter().chain((views.len() > 0).then(|| ("other_views", object(views)))),
+    )
 }
 
 fn landing_table(table: &Table) -> Expression {
@@ -167,7 +183,7 @@ fn jobs(project: &Project, environment: &Environment) -> Block {
 
 fn scheduled(environment: &Environment, run: &Run) -> Expression {
     let arguments = run.arguments.iter().map(|argument| text(argument)).collect();
-    let schedule = (environment.composer.is_none() || run.kind == WATCH).then_some(&*run.schedule);
+    let schedule = run.schedule.as_deref().filter(|_| environment.composer.is_none() || run.kind == WATCH);
     object([
         ("name", text(&run.name)),
         ("schedule", optional(schedule)),

@@ -6,9 +6,9 @@ use serde::Serialize;
 
 use super::grid::{bar, grid, wrap};
 use super::{BOLD, DIM, Report};
-use crate::config::{Collection, Deletes, Granularity, SyncMode};
+use crate::config::{Collection, Deletes, Granularity, History, SyncMode};
 use crate::diagnostic::Warning;
-use crate::infer::{self, Evidence};
+use crate::infer::{self, Evidence, Suggestion};
 use crate::kind::{ColumnType, Kind};
 use crate::path::{FieldPath, Segment};
 use crate::profile::{Field, Method, Sample};
@@ -27,6 +27,9 @@ pub struct Explanation {
     /// The share of documents, in percent, below which a field could have been missed.
     may_miss_below_percent: Option<f64>,
     merge_key: Vec<String>,
+    history: History,
+    references: Vec<String>,
+    suggested_references: Vec<Suggestion>,
     #[serde(flatten)]
     layout: Layout,
     columns: Vec<ColumnRow>,
@@ -102,6 +105,9 @@ impl Layout {
                 "A watermark does not see deletes, or a write that leaves the cursor as it was."
             }
             (SyncMode::ChangeStream, _) => "A change stream must be read again before the oplog has rolled over.",
+            (SyncMode::Once, _) => {
+                "Later changes are not seen; `reconcile` finds them, and `sync = \"full\"` follows them."
+            }
             (SyncMode::Full, Deletes::Ignore) => "Every run reads the whole collection.",
             (SyncMode::Full, _) => "Every run reads the whole collection, and so sees deletes.",
         };
@@ -140,8 +146,29 @@ pub(super) fn sync_label(sync: &Sync) -> String {
     sync.cursor.as_ref().map_or_else(|| sync.mode.to_string(), |cursor| format!("{} on {cursor}", sync.mode))
 }
 
+/// Ends a sentence about a collection, if it seems to refer to some that it does not declare.
+pub(super) fn suggestion(suggested: &[Suggestion], declared: &[String]) -> Option<String> {
+    let found = suggested.iter().map(|own| {
+        format!(
+            "{} (by {})",
+            quote::text(&own.collection),
+            own.path.as_ref().map_or("a foreign key".to_owned(), FieldPath::inline)
+        )
+    });
+    let all = declared.iter().chain(suggested.iter().map(|own| &own.collection)).map(|key| quote::string(key));
+    let (found, all) = (Vec::from_iter(found).join(", "), Vec::from_iter(all).join(", "));
+    (!suggested.is_empty())
+        .then(|| format!("seems to refer to {found}. To sync in that order, set references = [{all}]"))
+}
+
 impl Explanation {
-    pub fn new(table: &Table, schema: &Schema, config: &Collection, warnings: Vec<Warning>) -> Self {
+    pub fn new(
+        table: &Table,
+        schema: &Schema,
+        config: &Collection,
+        suggested_references: Vec<Suggestion>,
+        warnings: Vec<Warning>,
+    ) -> Self {
         let profile = &schema.profile;
         let mut types = HashMap::new();
         view_types(&table.view, &mut types);
@@ -183,6 +210,9 @@ impl Explanation {
             sample: profile.sample.clone(),
             may_miss_below_percent: profile.blind_below(),
             merge_key: table.merge_key().map(|column| column.name.clone()).collect(),
+            history: table.history,
+            references: config.references.clone(),
+            suggested_references,
             layout: Layout::of(table),
             columns: columns.collect(),
             fields: profile.fields.iter().map(field_row).collect(),
@@ -278,6 +308,22 @@ impl Report for Explanation {
             text += &format!("{BOLD}{title:<11}{BOLD:#}{choice}\n{:11}{}\n", "", wrap(&reason, 11));
         }
         text += &format!("{BOLD}Merge key  {BOLD:#}{}\n", self.merge_key.join(", "));
+        let kept = match self.history {
+            History::Latest => "Each change overwrites the document's row.",
+            History::Scd2 => {
+                "A row for each version. A sync sees one state of a document, so changes between two syncs are one version."
+            }
+            History::Append => {
+                "A document's row stays as it was first loaded, when the document is changed or deleted."
+            }
+        };
+        text += &format!("{BOLD}History    {BOLD:#}{}\n{:11}{}\n", self.history, "", wrap(kept, 11));
+        if !self.references.is_empty() {
+            text += &format!("{BOLD}After      {BOLD:#}{}\n", quote::text(&self.references.join(", ")));
+        }
+        if let Some(advice) = suggestion(&self.suggested_references, &self.references) {
+            text += &format!("{BOLD}Order      {BOLD:#}{}\n", wrap(&format!("It {advice}"), 11));
+        }
 
         let columns = self.columns.iter().map(|column| {
             let path = column.path.as_ref().map(ToString::to_string).unwrap_or_default();

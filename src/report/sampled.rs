@@ -2,11 +2,12 @@
 
 use serde::Serialize;
 
-use super::explain::{Layout, sync_label};
+use super::explain::{Layout, suggestion, sync_label};
 use super::generated::Generated;
 use super::grid::grid;
 use super::{BOLD, Report};
 use crate::diagnostic::Warning;
+use crate::infer::Suggestion;
 use crate::schema::Schema;
 use crate::spec::Table;
 use crate::{figure, quote};
@@ -33,10 +34,12 @@ pub struct Collection {
     /// What a repeated sample appended.
     new_columns: Vec<String>,
     new_view_fields: Vec<String>,
+    references: Vec<String>,
+    suggested_references: Vec<Suggestion>,
 }
 
 impl Collection {
-    pub fn new(table: &Table, schema: &Schema, old: Option<&Schema>) -> Self {
+    pub fn new(table: &Table, schema: &Schema, old: Option<&Schema>, suggested_references: Vec<Suggestion>) -> Self {
         let now = &schema.decisions;
         let before = old.map_or(now, |old| &old.decisions);
         let known: std::collections::HashSet<_> = before.view.iter().map(|field| &field.path).collect();
@@ -51,6 +54,8 @@ impl Collection {
                 .filter(|column| column.path().is_some())
                 .map(|column| column.name.clone())
                 .collect(),
+            references: table.references.iter().map(ToString::to_string).collect(),
+            suggested_references,
             layout: Layout::of(table),
             new_columns: now.columns[before.columns.len()..].iter().map(|column| column.name.to_string()).collect(),
             new_view_fields: now
@@ -83,6 +88,12 @@ impl Report for Sampled {
             {
                 text += &format!("{}: the {what} gains {}.\n", quote::text(collection), names.join(", "));
             }
+        }
+        for own in &self.collections {
+            text.extend(
+                suggestion(&own.suggested_references, &own.references)
+                    .map(|advice| format!("{} {advice}\n", quote::text(&own.collection))),
+            );
         }
         text += &(self.generated.summary() + "\n");
         if !self.next_steps.is_empty() {

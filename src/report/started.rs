@@ -24,7 +24,7 @@ impl Report for Started {
         let line = |Start { table, outcome, rows, error, .. }: &Start| match (error, rows) {
             (Some(_), _) => format!("{table}: stopped at {outcome}. Run this again to go on.\n"),
             (None, Some(rows)) => format!(
-                "{table}: loaded, with {} identical to the source. Its schedule runs from now on.\n",
+                "{table}: loaded, with {} identical to the source. Its schedule, if it has one, runs from now on.\n",
                 figure::counted(*rows, "row")
             ),
             (None, None) => format!("{table}: had been started.\n"),

@@ -26,7 +26,7 @@ impl Changes<'_> {
                     Change::new("mask-added", risk, format!("{} is {verb} from now on.", code(path))).about(path);
                 self.push(list, match lacks(&old.exclude, path) {
                     true => change.because("The rows that are already loaded still hold its values.").remedy(format!(
-                        "To scrub them, run `{rewrite}` after the apply, then `erase --deleted`, and drop any table that was kept."
+                        "To scrub them, run `{rewrite}` after the apply, then `erase {}`, and drop any table that was kept.", table.unreached().1
                     )),
                     false => change.because("It was excluded, so the rows that are already loaded lack it.").remedy(format!("After the apply, run `{rewrite}`.")),
                 });

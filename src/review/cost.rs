@@ -2,7 +2,7 @@
 
 use serde::Serialize;
 
-use crate::config::{Prices, SyncMode};
+use crate::config::{History, Prices, SyncMode};
 use crate::spec::{Environment, Job, Project, Table};
 
 const GIB: f64 = (1u64 << 30) as f64;
@@ -27,6 +27,7 @@ impl Estimate {
         let volume = table.volume;
         let staged = if table.sync.mode == SyncMode::Full { volume.bytes } else { 0 };
         let merge = |rewritten: u64| {
+            let rewritten = if table.history == History::Append { 0 } else { rewritten };
             let bytes =
                 [volume.documents.saturating_mul(KEY_BYTES), staged, rewritten, LEAST_BYTES].map(|bytes| bytes as f64);
             bytes.iter().sum::<f64>() / GIB / 1024.0 * job.syncs as f64 * prices.query_per_tib
@@ -96,12 +97,12 @@ impl Cost {
         });
         let assumptions = vec![
             "Each environment has as many documents as the sampled source, and every scheduled sync finds changes.".to_owned(),
-            "A MERGE is billed for the whole of each partition that it changes: those of the last 30 days, or at most all.".to_owned(),
+            "A MERGE is billed for the whole of each partition that it changes: those of the last 30 days, or at most all. An append changes none.".to_owned(),
             format!(
                 "On demand, {} dollars for a TiB queried and {} for a GiB stored for a month; [prices] in alluvia.toml changes that.",
                 prices.query_per_tib, prices.storage_per_gib_month
             ),
-            "Backfills, reconciles, kept tables, Cloud Run, traffic and readers' queries are not counted.".to_owned(),
+            "Backfills, reconciles, older versions, kept tables, Cloud Run, traffic and readers' queries are not counted.".to_owned(),
         ];
         Self { environments: environments.collect(), prices, assumptions }
     }

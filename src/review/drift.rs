@@ -84,6 +84,29 @@ fn of_facts(table: &Table, old: &Facts, new: &Facts) -> Vec<Finding> {
             "run `alluvia doctor`",
         ));
     }
+    if let Some((before, now)) = old.catalogue.as_ref().zip(new.catalogue.as_ref()) {
+        if before.key != now.key {
+            findings.push(Finding::general(
+                "key-changed",
+                "the table has another key",
+                "run `alluvia sample`, and see `alluvia plan`",
+            ));
+        }
+        for column in &table.columns {
+            let declared = column.path().and_then(|path| old.declared(path).zip(new.declared(path)));
+            if let Some((_, now)) =
+                declared.filter(|(before, now)| before.r#type != now.r#type && now.r#type != column.r#type)
+            {
+                let message = format!("MySQL now declares it as {}, which needs a {}", now.r#as, now.r#type);
+                let finding = Finding::general(
+                    "declared-type-changed",
+                    message,
+                    "pin the column with that type, and see `alluvia plan`",
+                );
+                findings.push(Finding { path: column.path().cloned(), ..finding });
+            }
+        }
+    }
     let is_in_key =
         |path: &&FieldPath| path.starts_with(&FieldPath::id()) || table.shard_key().unwrap_or_default().contains(path);
     if let Some(path) = new.shard_key.iter().find(|path| !is_in_key(path)) {

@@ -1,7 +1,7 @@
 //! The changes that belong to an environment: where its tables are, its schedules, its sizes and its access.
 
 use super::change::{Change, Risk, code, listed};
-use crate::config::{Key, Network};
+use crate::config::{Key, Network, System};
 use crate::figure;
 use crate::spec::{Environment, Job, Project};
 
@@ -49,7 +49,16 @@ fn pipeline(base: &Project, project: &Project) -> impl Iterator<Item = Change> {
             ("tool", code(format!("{:?}", pipeline.tool).to_lowercase()), key.then("tool")),
             ("directory", listed(&pipeline.directory), key.then("directory")),
             ("drift", listed(&pipeline.drift), key.then("drift")),
-            ("uri_variable", code(own.source.uri_variable()), Key::top("source").then("uri_variable")),
+            (
+                "uri_variable",
+                code(&own.servers[&System::MongoDb].uri_variable),
+                Key::top("source").then("uri_variable"),
+            ),
+            (
+                "mysql.uri_variable",
+                code(&own.servers[&System::MySql].uri_variable),
+                Key::top("mysql").then("uri_variable"),
+            ),
             ("order", listed(shared), Key::top("environments")),
         ]
     };
@@ -116,6 +125,18 @@ fn settings([base, project]: [&Project; 2], old: &Environment, new: &Environment
         both(&|own| code(&own.secret)),
         change("secret-changed", Risk::Safe, "The job's account may read the new secret, and no longer the old one.")
             .remedy("Create it before the apply. If it names another server, the job stops with `source-replaced`."),
+    );
+    let reads_mysql = |project: &Project| project.tables.iter().any(|table| table.mysql.is_some());
+    differs(
+        "mysql_secret",
+        [(base, old), (project, new)].map(|(project, own)| listed(reads_mysql(project).then_some(&own.mysql_secret))),
+        change("secret-changed", Risk::Safe, "That is the secret that the job's account may read for MySQL.").remedy(
+            if reads_mysql(project) {
+                "Before the apply, apply the bootstrap again, and give the secret its value."
+            } else {
+                "Nothing to do."
+            },
+        ),
     );
     let hashes = |project: &Project| project.tables.iter().any(|table| !table.hash.is_empty());
     let access =
@@ -229,19 +250,18 @@ fn settings([base, project]: [&Project; 2], old: &Environment, new: &Environment
             .remedy("Before the merge, move it with `terraform init -migrate-state`.");
         changes.push(change.at(Key::top("pipeline").then("state")));
     }
-    let source = [base, project].map(|own| listed(&own.source.database));
-    if source[0] != source[1] {
-        let change = Change::new(
-            "source-changed",
-            Risk::NeedsBackfill,
-            format!("The source's database goes from {} to {}.", source[0], source[1]),
-        )
-        .because("Where the connection string names none, the jobs then read other collections, and stop.");
-        changes.push(
-            change
-                .remedy("In that case, run `sync --restart` after the apply.")
-                .at(Key::top("source").then("database")),
-        );
+    for (system, section) in [(System::MongoDb, "source"), (System::MySql, "mysql")] {
+        let source = [base, project].map(|own| listed(&own.servers[&system].database));
+        if source[0] != source[1] && base.tables.iter().any(|table| table.system() == system) {
+            let summary = format!("The source's database goes from {} to {}.", source[0], source[1]);
+            let change = Change::new("source-changed", Risk::NeedsBackfill, summary)
+                .because("Where the connection string names none, the jobs then read other collections.");
+            changes.push(
+                change
+                    .remedy("In that case, run `sync --restart` after the apply.")
+                    .at(Key::top(section).then("database")),
+            );
+        }
     }
     changes
 }
@@ -254,8 +274,9 @@ fn jobs([base, project]: [&Project; 2], old: &Environment, new: &Environment, ke
         let mut push = |change: Change, key: Key| changes.push(change.of(&table.name).at(key));
         let runs = [("sync", "The sync"), ("ids", "The repair of ids"), ("rows", "The comparison of rows")];
         for (kind, what) in runs {
-            let [from, to] = [before, after]
-                .map(|job| job.runs.iter().find(|run| run.kind == kind).map_or("none", |run| &run.schedule));
+            let [from, to] = [before, after].map(|job| {
+                job.runs.iter().find(|run| run.kind == kind).and_then(|run| run.schedule.as_deref()).unwrap_or("none")
+            });
             if from != to {
                 let change = Change::new(
                     "schedule-changed",

@@ -9,6 +9,7 @@ mod frame;
 pub mod gate;
 mod syncing;
 mod tables;
+mod unified;
 mod upgrade;
 
 pub use self::change::{Change, Risk};

@@ -1,13 +1,17 @@
 //! The changes to how a table is loaded.
 
-use super::change::{Change, Risk, code};
+use super::change::{Change, Risk, code, listed};
 use super::tables::Changes;
-use crate::config::{Deletes, SyncMode};
+use crate::config::{Deletes, History, Key, SyncMode};
 use crate::schema::Sync;
 use crate::spec::Table;
 
 pub(super) fn mode(sync: &Sync) -> String {
-    sync.cursor.as_ref().map_or_else(|| code(sync.mode), |cursor| format!("a watermark on {}", code(cursor)))
+    match &sync.cursor {
+        Some(cursor) => format!("a watermark on {}", code(cursor)),
+        None if sync.mode == SyncMode::Once => "one load from a snapshot".to_owned(),
+        None => code(sync.mode),
+    }
 }
 
 impl Changes<'_> {
@@ -47,18 +51,40 @@ impl Changes<'_> {
                 SyncMode::Full => {
                     Change { risk: Risk::Safe, ..change }.because("Every run then reads the whole collection.")
                 }
+                SyncMode::Once => Change { risk: Risk::BreaksReaders, ..change }
+                    .because("The table then stays as it is, and is never stale.")
+                    .remedy("Tell its readers."),
                 _ => change
                     .because("The old position means nothing to it, so the job stops.")
                     .remedy(format!("{RESTART} `sync --since TIME` is enough, with a time before the last good run.")),
             };
             self.push(if table.sync.mode == old.sync.mode { "cursor" } else { "sync" }, change);
         }
-        if (old.shard_key(), old.hashes_id()) != (table.shard_key(), table.hashes_id()) {
+        if old.time_zone() != table.time_zone() {
+            let [before, after] = [old, table].map(|table| code(table.time_zone().unwrap_or("UTC")));
+            let change = Change::new(
+                "time-zone-changed",
+                Risk::NeedsBackfill,
+                format!("DATETIME values are read in {after}, and no longer in {before}."),
+            )
+            .because("The rows that are already loaded have other times.");
+            self.found.push(change.remedy(RESTART).at(Key::top("mysql").then("time_zone")));
+        }
+        let key = |table: &Table| {
+            (table.shard_key().map(<[_]>::to_vec), table.hashes_id(), table.mysql.clone().map(|own| own.key))
+        };
+        if key(old) != key(table) {
             let change = Change::new("key-changed", Risk::NeedsBackfill, "The merge key is made in another way.")
                 .because("No row matches its document, so the job stops.");
             self.push(if old.hashes_id() == table.hashes_id() { "shard_key" } else { "hash" }, change.remedy(RESTART));
         }
-        self.deletes(old);
+        self.history(old);
+        if old.references != table.references {
+            let summary =
+                format!("The sync waits for {}; it waited for {}.", listed(&table.references), listed(&old.references));
+            let change = Change::new("order-changed", Risk::Safe, summary);
+            self.push("references", change.because("It does not run while one of those has failed, or is paused."));
+        }
         if old.payload != table.payload {
             let change = Change::new(
                 "payload-changed",
@@ -79,6 +105,34 @@ impl Changes<'_> {
                 Change::new("setting-changed", Risk::Safe, format!("The sync's `{setting}` changes.")).about(setting);
             self.push(setting, change.because("It decides what later runs read or stop for, and touches no row."));
         }
+    }
+
+    /// A new mode speaks for the `deletes` that it implies.
+    fn history(&mut self, old: &Table) {
+        let table = self.table;
+        if old.history == table.history || table.history != History::Append {
+            self.deletes(old);
+        }
+        let summary = format!("History goes from {} to {}.", code(old.history), code(table.history));
+        let change = |risk| Change::new("history-changed", risk, summary).about(table.history);
+        let change = match (old.history, table.history) {
+            (before, after) if before == after => return,
+            (History::Scd2, _) => change(Risk::LosesData)
+                .because("The older versions lose their times, and the view shows them as documents until they are removed.")
+                .remedy("Give the collection another `table`, which keeps this one. Or acknowledge the loss, and run `reconcile --repair` after the apply."),
+            (_, History::Append) => change(Risk::BreaksReaders)
+                .because("A row then stays as it is, when its document is changed or deleted.")
+                .remedy("Tell its readers."),
+            (History::Append, _) => change(Risk::NeedsBackfill)
+                .because("The table lacks the changes and the deletes that it has passed over.")
+                .remedy("After the apply, run `reconcile --repair`."),
+            _ => change(Risk::Safe).because(format!(
+                "The next sync makes a first version of each row. {} shows the same rows as before, and {} every version.",
+                code(table.name.view()),
+                code(table.name.history())
+            )),
+        };
+        self.push("history", change);
     }
 
     pub(super) fn deletes(&mut self, old: &Table) {

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use super::change::{Change, Risk, code, listed};
 use super::frame::{Alteration, Frame};
 use super::syncing::mode;
-use crate::config::Key;
+use crate::config::{History, Key};
 use crate::path::FieldPath;
 use crate::spec::{Project, Shape, Table, ViewColumn};
 
@@ -41,6 +41,7 @@ pub(super) fn compare(base: Option<&Project>, project: &Project) -> Vec<Change> 
                 .of(name)
         },
     ));
+    changes.extend(super::unified::compare(base, project));
     let environments = Vec::from_iter(project.environments.iter().map(|environment| environment.name.to_string()));
     changes.iter_mut().for_each(|change| change.environments.clone_from(&environments));
     changes
@@ -103,7 +104,12 @@ impl<'a> Changes<'a> {
                 .because("Terraform has forgotten it, and fails to create a table that exists.")
                 .remedy(format!("Before the apply, `terraform import` it as {address}, and its view likewise. Then run `reconcile --repair`."))
         } else {
-            Change::new("table-added", Risk::Safe, format!("A new table, {partition}, synced by {}.", mode(sync)))
+            let kept = match self.table.history {
+                History::Latest => "",
+                History::Scd2 => " It keeps every version.",
+                History::Append => " It only appends.",
+            };
+            Change::new("table-added", Risk::Safe, format!("A new table, {partition}, synced by {}.{kept}", mode(sync)))
                 .because("Its first sync reads the whole collection, and the job's account may write its rows.")
                 .remedy("After the apply, run the job `alluvia:start`.")
         };

@@ -2,7 +2,7 @@
 
 use super::json::{decimal_text, double_text, put_hex};
 use super::key::put_uuid;
-use crate::document::{Decimal, Value};
+use crate::document::{Decimal, Document, Value};
 use crate::kind::{self, ColumnType, TIMESTAMP_RANGE};
 
 pub(super) const DAY_MILLIS: i64 = 86_400_000;
@@ -19,6 +19,8 @@ pub(super) fn put(out: &mut Vec<u8>, value: Value, r#type: ColumnType, as_text: 
         (ColumnType::Bool, Value::Bool(flag)) => out.push(flag.into()),
         (ColumnType::Int64, _) => out.extend(integer(value)?.to_le_bytes()),
         (ColumnType::Float64, _) => out.extend(double(value)?.to_le_bytes()),
+        (ColumnType::Numeric, Value::Object(long)) => out.extend(&spelled(long, 29, 9)?[16..]),
+        (ColumnType::BigNumeric, Value::Object(long)) => out.extend(spelled(long, 38, 38)?),
         (ColumnType::Numeric, _) => out.extend(&scaled(decimal(value)?, 29, 9)?[16..]),
         (ColumnType::BigNumeric, _) => out.extend(scaled(decimal(value)?, 38, 38)?),
         (ColumnType::Timestamp, _) => out.extend(micros(value)?.to_le_bytes()),
@@ -99,6 +101,21 @@ fn scaled(decimal: Decimal, before: i32, after: i32) -> Option<[u8; 32]> {
     }
     limbs.reverse();
     limbs.map(u64::to_be_bytes).as_flattened().try_into().ok()
+}
+
+/// The same for a decimal that is too long for BSON, and so is written as Extended JSON has it.
+fn spelled(long: Document, before: usize, after: usize) -> Option<[u8; 32]> {
+    let Value::String(text) = long.get("$numberDecimal").ok()?? else { return None };
+    let text = str::from_utf8(text).ok()?;
+    let (whole, fraction) = text.split_once('.').unwrap_or((text, ""));
+    let fraction = fraction.trim_end_matches('0');
+    if !text.contains(|c: char| c.is_ascii_digit())
+        || whole.trim_start_matches(['-', '0']).len() > before
+        || fraction.len() > after
+    {
+        return None;
+    }
+    arrow_buffer::i256::from_string(&format!("{whole}{fraction:0<after$}")).map(|number| number.to_be_bytes())
 }
 
 pub(super) fn micros(value: Value) -> Option<i64> {

@@ -121,7 +121,7 @@ pub(super) fn put_uuid(out: &mut Vec<u8>, bytes: &[u8]) {
 }
 
 /// Every digit of a number, so that the double 0.1 differs from the decimal 0.1, and 1.0 does not from 1.
-fn exact_number(value: Value) -> Option<String> {
+pub fn exact_number(value: Value) -> Option<String> {
     Some(match value {
         Value::Int32(n) => n.to_string(),
         Value::Int64(n) => n.to_string(),

@@ -12,12 +12,12 @@ mod wanted;
 
 use std::collections::HashSet;
 
-use xxhash_rust::xxh3::{xxh3_64, xxh3_128_with_seed};
+use xxhash_rust::xxh3::{xxh3_64, xxh3_128};
 
 pub use self::cell::{cell_text, day_of, day_text};
 pub use self::id::IdText;
 use self::json::{Json, put_hex};
-pub use self::key::Key;
+pub use self::key::{Key, exact_number};
 use self::mask::Masks;
 pub use self::mask::{HashKey, seal, unseal};
 pub use self::rows::{Cells, Line, Rows};
@@ -107,7 +107,7 @@ impl<'t> Encoder<'t> {
         let mut wanted = Wanted::default();
         let mut recipe =
             format!("{} {:?}", table.payload, shard_key.iter().map(|(path, _)| path.to_string()).collect::<Vec<_>>());
-        for (place, column) in table.columns.iter().enumerate() {
+        for (place, column) in table.columns.iter().enumerate().filter(|(_, column)| !column.is_validity()) {
             recipe += &format!("\n{} {}", column.name, column.r#type);
             if let Content::Field { path, as_text, .. } = &column.content {
                 wanted.insert(path.keys(), place);
@@ -126,7 +126,13 @@ impl<'t> Encoder<'t> {
     pub fn key_form(&self) -> String {
         let part = |path: &FieldPath, masked| if masked { format!("hash({path})") } else { path.to_string() };
         let shard_key = self.shard_key.iter().map(|(path, masked)| part(path, *masked));
-        [part(&FieldPath::id(), self.hashes_id)].into_iter().chain(shard_key).collect::<Vec<_>>().join(", ")
+        let columns = self.table.mysql.iter().map(|own| format!("which is ({})", own.key.join(", ")));
+        [part(&FieldPath::id(), self.hashes_id)]
+            .into_iter()
+            .chain(shard_key)
+            .chain(columns)
+            .collect::<Vec<_>>()
+            .join(", ")
     }
 
     pub fn hash_key(&self) -> Option<&HashKey> {
@@ -150,7 +156,7 @@ impl<'t> Encoder<'t> {
         let original = Document::new(bytes)?;
         let id = id_of(original)?;
         let masked = self.masks.apply(bytes, &mut scratch.masked)?;
-        let hash = Digest(xxh3_128_with_seed(masked, self.recipe));
+        let hash = self.digest(masked);
         let document = Document::new(masked)?;
         let mut found = vec![Found::Nothing; rows.columns.len()];
         scratch.entered.clear();
@@ -241,7 +247,12 @@ impl<'t> Encoder<'t> {
 
     /// The hash that `encode` would give the document's row.
     pub fn hash(&self, bytes: &[u8], scratch: &mut Scratch) -> Result<Digest> {
-        Ok(Digest(xxh3_128_with_seed(self.masks.apply(bytes, &mut scratch.masked)?, self.recipe)))
+        Ok(self.digest(self.masks.apply(bytes, &mut scratch.masked)?))
+    }
+
+    /// Its first half is the document's alone, by which SQL tells a new version from a new way to make the row.
+    fn digest(&self, masked: &[u8]) -> Digest {
+        Digest(xxh3_128(masked) ^ u128::from(self.recipe))
     }
 
     /// Appends the row that deletes a document.

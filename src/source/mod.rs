@@ -1,11 +1,13 @@
-//! Where documents come from: a MongoDB server, or the files that its tools write.
+//! Where documents come from: a MongoDB server, the files that its tools write, or MySQL.
 
 mod bson_file;
 mod extended;
+mod feed;
 mod files;
 mod json_file;
 mod live;
 mod metadata;
+mod mysql;
 mod pace;
 mod plan;
 mod sampling;
@@ -15,18 +17,22 @@ mod stream;
 
 use std::path::PathBuf;
 
+pub use self::feed::Feed;
 use self::files::Files;
 pub use self::json_file::decode;
 pub use self::live::Live;
+pub use self::mysql::{Check, Connector, Relation};
 pub use self::scan::{Each, Id, Query};
 pub use self::server::{Server, Uri};
 pub use self::stream::Start;
+use crate::config::System;
 use crate::diagnostic::{self, Error, Result, Warning};
 use crate::document::Flaw;
 use crate::path::FieldPath;
 use crate::profile::{Counter, Profile};
 use crate::quote;
 use crate::schema::Facts;
+use crate::spec::Table;
 
 /// Takes one raw BSON document at a time, and may find that it is flawed.
 type Sink<'a> = &'a mut dyn FnMut(&[u8]) -> std::result::Result<(), Flaw>;
@@ -39,6 +45,13 @@ pub enum Address {
 }
 
 impl Address {
+    pub fn system(&self) -> System {
+        match self {
+            Self::Server(uri) if uri.0.starts_with("mysql://") => System::MySql,
+            _ => System::MongoDb,
+        }
+    }
+
     /// Whatever could be a connection string, even a mistyped one, is taken for one, and so is never printed.
     pub fn parse(typed: &str) -> Self {
         let has_password =
@@ -50,6 +63,7 @@ impl Address {
 pub enum Source {
     Files(Files),
     Server(Server),
+    MySql(mysql::Database),
 }
 
 /// What to sample.
@@ -63,8 +77,12 @@ pub struct Request<'a> {
 
 impl Source {
     /// `database` serves where a connection string names none.
-    pub fn open(address: &Address, database: Option<&str>) -> Result<Self> {
+    pub fn open(system: System, address: &Address, database: Option<&str>) -> Result<Self> {
         match address {
+            Address::Server(uri) if system == System::MySql => {
+                mysql::Database::open(Connector { uri: Ok(uri.clone()), database: database.map(str::to_owned) })
+                    .map(Self::MySql)
+            }
             Address::Files(path) => Files::open(path).map(Self::Files),
             Address::Server(uri) => Server::connect(uri, database).map(Self::Server),
         }
@@ -75,6 +93,7 @@ impl Source {
         match self {
             Self::Files(files) => files.database.as_deref(),
             Self::Server(server) => Some(&server.database),
+            Self::MySql(database) => Some(&database.name),
         }
     }
 
@@ -83,6 +102,7 @@ impl Source {
         match self {
             Self::Files(files) => Ok(files.collections()),
             Self::Server(server) => server.collections(),
+            Self::MySql(database) => database.tables(),
         }
     }
 
@@ -91,7 +111,17 @@ impl Source {
         match self {
             Self::Files(files) => files.warnings.clone(),
             Self::Server(_) => Vec::new(),
+            Self::MySql(database) => database.warnings.borrow().clone(),
         }
+    }
+
+    /// A table's source, unless that is files.
+    pub fn feed(&self, table: &Table) -> Result<Option<Box<dyn Feed>>> {
+        Ok(match self {
+            Self::Files(_) => None,
+            Self::Server(server) => Some(Box::new(server.live(table.database.as_deref(), &table.collection)?)),
+            Self::MySql(database) => Some(Box::new(Relation::new(database.connector.clone(), table, None))),
+        })
     }
 
     pub fn sample(&self, request: &Request) -> Result<(Facts, Profile)> {
@@ -99,6 +129,7 @@ impl Source {
         let (metadata, method) = match self {
             Self::Files(files) => files.sample(request, &mut counter),
             Self::Server(server) => server.sample(request, &mut counter),
+            Self::MySql(database) => database.sample(request, &mut counter),
         }
         .map_err(|error| error.in_collection(request.collection))?;
         let mut profile = counter.finish(method, request.known_maps);

@@ -18,7 +18,7 @@ use crate::schema::CollectionKind;
 
 /// A connection string. It has no `Display` or `Debug`, so that it cannot be printed.
 #[derive(Clone)]
-pub struct Uri(String);
+pub struct Uri(pub(super) String);
 
 impl Uri {
     pub fn new(text: &str) -> Self {

@@ -17,7 +17,17 @@ pub(super) fn on(table: &Table, schema: &Schema, config: &Collection) -> Vec<War
     let mut warn = |code, message: String| warnings.push(Warning::about(&table.key, code, message));
 
     let id = profile.get(&FieldPath::id()).cloned().unwrap_or_default();
-    if profile.sample.documents == 0 {
+    if let Some(catalogue) = &facts.catalogue {
+        if catalogue.has_wall_clock() && table.mysql.as_ref().is_some_and(|own| own.time_zone.is_none()) {
+            warn("assumed-utc", "a DATETIME has no zone, and is taken for UTC; set `time_zone` under [mysql]".into());
+        }
+        if !catalogue.has_snapshots {
+            warn(
+                "no-snapshots",
+                "its engine has no transactions, so a load ends only if nothing writes to it meanwhile".into(),
+            );
+        }
+    } else if profile.sample.documents == 0 {
         let why = match facts.kind {
             CollectionKind::View | CollectionKind::TimeSeries if facts.change_streams.is_none() => {
                 format!("a dump holds no readable documents of a {}; sample it from a server or an export", facts.kind)
@@ -82,7 +92,11 @@ pub(super) fn on(table: &Table, schema: &Schema, config: &Collection) -> Vec<War
     let decided: HashSet<&FieldPath> = schema.decisions.view.iter().map(|field| &field.path).collect();
     let document = FieldPath::default();
     let left_out = profile.children(&document).filter(|(path, field)| {
-        path.last_key().is_some() && !path.is_id() && profile.is_reliable(field) && !decided.contains(path)
+        facts.catalogue.is_none()
+            && path.last_key().is_some()
+            && !path.is_id()
+            && profile.is_reliable(field)
+            && !decided.contains(path)
     });
     if let left_out @ 1.. = left_out.count() {
         let fields = figure::counted(left_out as u64, "field");

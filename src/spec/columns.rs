@@ -47,6 +47,10 @@ pub enum Content {
     RowHash,
     RunId,
     LoadedAt,
+    Range,
+    ValidFrom,
+    ValidTo,
+    IsCurrent,
 }
 
 /// What the guard against silent NULLs expects of a column, in percent.
@@ -74,6 +78,15 @@ impl Column {
         Self::own("_id_time", ColumnType::Timestamp, Content::IdTime, reason)
     }
 
+    pub(super) fn range() -> Self {
+        Self::own(
+            "_range",
+            ColumnType::String,
+            Content::Range,
+            "The range of keys that the row was loaded with, for a load that is resumed.",
+        )
+    }
+
     pub(super) fn shard_key(paths: Vec<FieldPath>) -> Self {
         let listed: Vec<String> = paths.iter().map(FieldPath::inline).collect();
         let reason =
@@ -92,6 +105,11 @@ impl Column {
     /// Part of the merge key, and so never NULL.
     pub fn is_key(&self) -> bool {
         matches!(self.content, Content::Id | Content::IdType | Content::ShardKey { .. })
+    }
+
+    /// Says which version of its document a row is.
+    pub fn is_validity(&self) -> bool {
+        matches!(self.content, Content::ValidFrom | Content::ValidTo | Content::IsCurrent)
     }
 
     pub fn description(&self) -> String {
@@ -121,6 +139,21 @@ pub(super) fn trailing(payload: Payload) -> [Column; 6] {
         Column::own("_row_hash", String, Content::RowHash, "A hash of the row, to skip documents that did not change."),
         Column::own("_run_id", String, Content::RunId, "The run that last wrote the row."),
         Column::own("_loaded_at", Timestamp, Content::LoadedAt, "When the row was last written."),
+    ]
+}
+
+pub(super) fn validity() -> [Column; 3] {
+    use ColumnType::{Bool, Timestamp};
+    let until = "When the next version was loaded, or the document was found to be gone. NULL until then.";
+    [
+        Column::own("_valid_from", Timestamp, Content::ValidFrom, "When this version of the document was loaded."),
+        Column::own("_valid_to", Timestamp, Content::ValidTo, until),
+        Column::own(
+            "_is_current",
+            Bool,
+            Content::IsCurrent,
+            "True for the one version of each live document that has not ended.",
+        ),
     ]
 }
 

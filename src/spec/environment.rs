@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use super::Table;
 use super::runs::{HOURLY, Job, Run, job, schedules};
-use crate::config::{self, Composer, ConfigFile, Key, Network, RELEASE};
+use crate::config::{self, Composer, ConfigFile, Key, Network, RELEASE, System};
 use crate::diagnostic::{self, Error, Result};
 use crate::name::{self, DatasetName, EnvironmentName, Location, ProjectId, Region};
 
@@ -20,6 +20,7 @@ pub struct Environment {
     pub region: Region,
     pub scheduler_region: Region,
     pub secret: String,
+    pub mysql_secret: String,
     pub hash_secret: String,
     pub image: String,
     /// The image is in the bootstrap's repository, where the pipeline copies it.
@@ -57,6 +58,11 @@ pub struct Warehouse {
 }
 
 impl Environment {
+    /// The id of the secret with a system's connection string.
+    pub fn secret(&self, system: System) -> &str {
+        if system == System::MySql { &self.mysql_secret } else { &self.secret }
+    }
+
     /// The id of the bootstrap's account that does `plan`, `apply` or `run`.
     pub fn pipeline_account(&self, kind: &str) -> String {
         name::resource(&["alluvia", kind, &self.name], 30)
@@ -159,6 +165,7 @@ fn resolve(
     Ok(Environment {
         name: name.clone(),
         secret: config.secret.as_deref().unwrap_or("mongodb-uri").to_owned(),
+        mysql_secret: config.mysql_secret.as_deref().unwrap_or("mysql-uri").to_owned(),
         hash_secret: config.hash_secret.as_deref().unwrap_or("alluvia-hash-key").to_owned(),
         image: config.image.as_ref().map_or_else(default_image, |image| image.at(RELEASE)),
         scheduler_region: config.scheduler_region.clone().unwrap_or_else(|| region.clone()),

@@ -6,8 +6,9 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::{Table, Warehouse};
+use crate::config::Schedule;
 use crate::diagnostic::{Error, Result};
-use crate::name::EnvironmentName;
+use crate::name::{EnvironmentName, TableName};
 
 /// What one table's job runs from, in one environment.
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
@@ -30,9 +31,19 @@ pub struct JobSpec {
     pub tasks: u32,
     /// The bytes that all tasks together may read from the source in a second.
     pub read_rate: Option<u64>,
+    /// The tables whose syncs finish before this one's.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub references: Vec<Reference>,
     pub table: Table,
     /// The SHA-256 of each SQL file that the job runs, so that this file's own hash stands for them too.
     pub sql: BTreeMap<String, String>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+pub struct Reference {
+    pub table: TableName,
+    /// That of its sync, if a scheduled run is to wait for the one that was last due.
+    pub schedule: Option<Schedule>,
 }
 
 impl JobSpec {

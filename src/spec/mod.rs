@@ -3,13 +3,17 @@
 //! Rendering and the job read nothing else.
 
 mod advice;
+mod arrangement;
 mod columns;
 mod environment;
 mod job;
+mod loading;
+mod order;
 mod overrides;
 mod privacy;
 mod runs;
 mod table;
+mod unified;
 mod view;
 mod volume;
 
@@ -19,23 +23,28 @@ use rayon::prelude::*;
 
 pub use self::columns::{Column, Content, Sampled};
 pub use self::environment::{Environment, PLACEHOLDER_PROJECT, Warehouse};
-pub use self::job::JobSpec;
+pub use self::job::{JobSpec, Reference};
+pub use self::loading::check_system;
 pub use self::privacy::{PRIVACY_ADVICE, looks_private};
 pub use self::runs::{Job, Run, WATCH};
 pub use self::table::Table;
+pub use self::unified::{Unified, UnifiedColumn};
 pub use self::view::{Leaf, Shape, ViewColumn};
 pub use self::volume::Volume;
-use crate::config::{Acknowledgement, ConfigFile, Key, Pipeline, Prices, Source};
+use crate::config::{Acknowledgement, ConfigFile, Key, Pipeline, Prices, Server, System};
 use crate::diagnostic::{Error, Result, Warning};
-use crate::name::TableName;
+use crate::name::{Names, TableName};
 use crate::quote;
 use crate::schema::Schema;
 
 pub struct Project {
-    pub source: Source,
+    pub servers: HashMap<System, Server>,
     pub pipeline: Pipeline,
     /// Sorted by name.
     pub tables: Vec<Table>,
+    /// The tables' places, each after those of its references.
+    order: Vec<usize>,
+    pub unified: Vec<Unified>,
     /// In the order of promotion.
     pub environments: Vec<Environment>,
     /// The tables that no collection lands in any more, and that are kept, each with its collection's key.
@@ -57,12 +66,17 @@ impl Project {
         let resolved: Vec<_> = keys.par_iter().map(|key| table(file, schemas, key)).collect();
         let (mut tables, warnings): (Vec<Table>, Vec<_>) = resolved.into_iter().collect::<Result<_>>()?;
         tables.sort_by(|a, b| a.name.cmp(&b.name));
+        let order = order::resolve(file, &mut tables)?;
         let mut retired = known.clone();
         tables.iter().for_each(|table| _ = retired.remove(&table.name));
         for table in &mut tables {
             table.earlier =
                 retired.iter().filter(|(_, key)| **key == table.key).map(|(name, _)| name.clone()).collect();
         }
+        check_view_names(file, &retired)?;
+        let unified =
+            file.unified.keys().map(|name| Unified::resolve(file, name, &tables)).collect::<Result<Vec<_>>>()?;
+        let revived = Vec::from_iter(unified.iter().filter_map(|view| view.warning(&tables)));
         let unheard =
             file.environments.iter().filter(|(_, own)| own.project_number.is_some() && own.alert_channels.is_empty());
         let unheard = unheard.map(|(name, _)| {
@@ -72,15 +86,22 @@ impl Project {
             )
         });
         Ok(Self {
-            source: file.source.clone(),
+            servers: [System::MongoDb, System::MySql].map(|system| (system, file.server(system))).into(),
             pipeline: file.pipeline.clone(),
             environments: environment::resolve_all(file, &tables)?,
             tables,
+            order,
+            unified,
             retired,
             acknowledged: file.acknowledge.clone(),
             prices: file.prices,
-            warnings: warnings.concat().into_iter().chain(unheard).collect(),
+            warnings: warnings.concat().into_iter().chain(revived).chain(unheard).collect(),
         })
+    }
+
+    /// Each table with its job, after the tables that it refers to.
+    pub fn in_order<'a>(&'a self, environment: &'a Environment) -> impl Iterator<Item = (&'a Table, &'a Job)> {
+        self.order.iter().map(|place| (&self.tables[*place], &environment.jobs[*place]))
     }
 
     pub fn table(&self, name: &str) -> Option<(usize, &Table)> {
@@ -104,8 +125,7 @@ pub fn table(file: &ConfigFile, schemas: &HashMap<String, Schema>, key: &str) ->
 pub fn check_table_names(file: &ConfigFile) -> Result<()> {
     let mut owners: HashMap<String, &str> = HashMap::new();
     for (key, config) in &file.collections {
-        let table = config.table(key);
-        for name in [table.to_string(), table.view()] {
+        for name in config.names(key) {
             if let Some(other) = owners.insert(name.to_ascii_lowercase(), key) {
                 let message =
                     format!("{} and {} both need the name `{name}`", quote::inline(other), quote::inline(key));
@@ -118,6 +138,23 @@ pub fn check_table_names(file: &ConfigFile) -> Result<()> {
     Ok(())
 }
 
+fn check_view_names(file: &ConfigFile, retired: &BTreeMap<TableName, String>) -> Result<()> {
+    let kept = retired.keys().flat_map(|table| [table.to_string(), table.view()]);
+    let mut taken = Names::default();
+    file.collections
+        .iter()
+        .flat_map(|(key, config)| config.names(key))
+        .chain(kept)
+        .for_each(|name| _ = taken.insert(&name));
+    match file.unified.keys().find(|name| !taken.insert(name)) {
+        Some(name) => {
+            let error = Error::input("name-collision", format!("the dataset has another table or view named `{name}`"));
+            Err(file.point(&Key::top("unified").then(name), error.help("give the view another name")))
+        }
+        None => Ok(()),
+    }
+}
+
 /// Puts what `order` names in that order, and the rest after it.
 fn keep_order<T>(items: &mut [T], order: &[String], name: impl Fn(&T) -> &str) {
     let places: HashMap<&str, usize> = order.iter().enumerate().map(|(place, name)| (name.as_str(), place)).collect();
@@ -125,7 +162,7 @@ fn keep_order<T>(items: &mut [T], order: &[String], name: impl Fn(&T) -> &str) {
 }
 
 /// BigQuery takes 1,024 characters for a column's description.
-fn fit_description(mut text: String) -> String {
+pub fn fit_description(mut text: String) -> String {
     if text.len() > 1024 {
         text.truncate(text.floor_char_boundary(1021));
         text.push_str("...");

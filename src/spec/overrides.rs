@@ -7,6 +7,8 @@ use crate::path::FieldPath;
 use crate::profile::Field;
 use crate::schema::{Schema, ViewField, ViewType};
 
+pub(super) const OVERRIDDEN: &str = "Set in alluvia.toml.";
+
 #[derive(Clone, Copy)]
 pub(super) struct Overrides<'a> {
     pub file: &'a ConfigFile,

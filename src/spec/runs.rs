@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 
 use super::Table;
-use crate::config::{self, Collection, ConfigFile, Key, Memory, OptionalSchedule, Sizing, SyncMode};
+use crate::config::{self, Collection, ConfigFile, History, Key, Memory, OptionalSchedule, Sizing, SyncMode, System};
 use crate::diagnostic::{Error, Result};
 
 pub(super) const HOURLY: &str = "0 * * * *";
@@ -13,7 +13,8 @@ pub(super) const HOURLY: &str = "0 * * * *";
 pub struct Run {
     pub kind: &'static str,
     pub name: String,
-    pub schedule: String,
+    /// None for the sync of a table that is loaded once.
+    pub schedule: Option<String>,
     pub arguments: &'static [&'static str],
     pub tasks: u32,
 }
@@ -45,7 +46,7 @@ pub(super) fn schedules(
     table: &Table,
     collection: &Collection,
     environment: &config::Environment,
-) -> impl Iterator<Item = (&'static str, String, &'static [&'static str])> {
+) -> impl Iterator<Item = (&'static str, Option<String>, &'static [&'static str])> {
     // Each table has a time of its own in the night, so that they do not all read the source at once.
     let spread = xxhash_rust::xxh3::xxh3_64(table.name.as_bytes());
     let (minute, hour) = (5 + spread % 50, spread / 50 % 3);
@@ -55,19 +56,23 @@ pub(super) fn schedules(
     let sync = collection.schedule.as_deref().or(environment.schedule.as_deref()).unwrap_or(HOURLY);
     // A watermark misses deletes and late writes by design, so those are repaired, and are no cause for an alert.
     let is_watermark = table.sync.mode == SyncMode::Watermark;
-    let rows = &["reconcile", "--scheduled", "--level", "rows", "--repair"][..if is_watermark { 5 } else { 4 }];
+    // Whether a fact that has changed is written again is for a person to say.
+    let repairs_rows = is_watermark && table.history != History::Append;
+    let rows = &["reconcile", "--scheduled", "--level", "rows", "--repair"][..if repairs_rows { 5 } else { 4 }];
     let daily = is_watermark.then(|| format!("{minute} {hour} * * *"));
+    let repeats = table.sync.mode != SyncMode::Once;
+    let weekly = repeats.then(|| format!("{minute} {} * * 0", hour + 4));
     let runs: [(_, _, &[&str]); 4] = [
-        ("sync", Some(sync.to_owned()), &["sync", "--scheduled"]),
+        ("sync", repeats.then(|| sync.to_owned()), &["sync", "--scheduled"]),
         (
             "ids",
             or_default(&collection.reconcile.ids, daily),
             &["reconcile", "--scheduled", "--level", "ids", "--repair"],
         ),
-        ("rows", or_default(&collection.reconcile.rows, Some(format!("{minute} {} * * 0", hour + 4))), rows),
-        (WATCH, Some(format!("{minute} * * * *")), &["status", "--check"]),
+        ("rows", or_default(&collection.reconcile.rows, weekly), rows),
+        (WATCH, repeats.then(|| format!("{minute} * * * *")), &["status", "--check"]),
     ];
-    runs.into_iter().filter_map(|(kind, schedule, arguments)| Some((kind, schedule?, arguments)))
+    runs.into_iter().filter(|(kind, schedule, _)| *kind == "sync" || schedule.is_some())
 }
 
 /// `layers` are the sizings that apply, strongest first, each with the table that it is in.
@@ -107,11 +112,15 @@ pub(super) fn job(
         given => given.map_or(1, |(tasks, _)| tasks),
     };
     let timeout_seconds = first(&layers, |sizing| sizing.timeout).map_or(6 * 3600, |(timeout, _)| timeout.0);
-    let (interval_seconds, syncs) = *intervals.entry(runs[0].schedule.clone()).or_insert_with(|| {
-        let minutes = Vec::from_iter(config::occurrences(&runs[0].schedule));
-        let longest = minutes.windows(2).map(|pair| pair[1] - pair[0]).max().unwrap_or(30 * 24 * 60);
-        (longest as u64 * 60, minutes.len() as u64)
+    let (interval_seconds, syncs) = runs[0].schedule.as_ref().map_or((0, 0), |schedule| {
+        *intervals.entry(schedule.clone()).or_insert_with(|| {
+            let minutes = Vec::from_iter(config::occurrences(schedule));
+            let longest = minutes.windows(2).map(|pair| pair[1] - pair[0]).max().unwrap_or(30 * 24 * 60);
+            (longest as u64 * 60, minutes.len() as u64)
+        })
     });
+    // One snapshot is one connection.
+    let tasks = if collection.from == System::MySql { 1 } else { tasks };
     runs.iter_mut().filter(|run| run.kind != WATCH).for_each(|run| run.tasks = tasks);
     Ok(Job {
         stale_seconds: collection.stale_after.map_or(2 * interval_seconds + 3600, |own| own.0 as u64),

@@ -74,6 +74,18 @@ impl ViewColumn {
     }
 }
 
+impl super::Table {
+    /// The fields of the view of all versions: the view's own, and then when each version held.
+    pub fn history_view(&self) -> Vec<ViewColumn> {
+        let own = self.columns.iter().filter(|column| column.is_validity() || column.content == Content::DeletedAt);
+        self.view.iter().cloned().chain(own.map(passed)).collect()
+    }
+}
+
+fn passed(column: &Column) -> ViewColumn {
+    ViewColumn { name: column.name.clone(), path: column.path().cloned(), shape: Shape::Column(column.r#type) }
+}
+
 pub(super) fn resolve(overrides: Overrides, columns: &[Column]) -> Result<Vec<ViewColumn>> {
     let decisions = &overrides.schema.decisions;
     let mut tree = Tree { overrides, below: HashMap::new() };
@@ -85,13 +97,11 @@ pub(super) fn resolve(overrides: Overrides, columns: &[Column]) -> Result<Vec<Vi
         let key = overrides.key("columns").then(&column.name);
         make_way(overrides, &key, &mut fields, &column.name, column.path())?;
     }
-    let passed = |column: &Column| ViewColumn {
-        name: column.name.clone(),
-        path: column.path().cloned(),
-        shape: Shape::Column(column.r#type),
-    };
     let is_last = |column: &&Column| matches!(column.content, Content::Payload | Content::Misfits | Content::LoadedAt);
-    let is_hidden = |column: &&Column| matches!(column.content, Content::DeletedAt | Content::RowHash | Content::RunId);
+    let is_hidden = |column: &&Column| {
+        column.is_validity()
+            || matches!(column.content, Content::DeletedAt | Content::RowHash | Content::RunId | Content::Range)
+    };
     let mut view: Vec<ViewColumn> = columns.iter().filter(|c| !is_last(c) && !is_hidden(c)).map(passed).collect();
 
     for (name, pin) in &overrides.config.view {

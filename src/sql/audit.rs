@@ -3,6 +3,7 @@
 use serde_json::json;
 
 use super::{AUDIT_TABLE, api_type};
+use crate::config::SyncMode;
 use crate::kind::ColumnType;
 use crate::spec::{Environment, Table};
 use crate::{layout, quote, template};
@@ -51,10 +52,13 @@ pub(super) fn columns() -> impl Iterator<Item = (String, ColumnType)> {
 pub fn audit_files(tables: &[Table], environment: &Environment) -> [(&'static str, String); 2] {
     let warehouse = &environment.warehouse;
     let qualified = |name: &str| quote::sql_name(&format!("{}.{}.{name}", warehouse.project, warehouse.work_dataset));
-    let limits = tables
-        .iter()
-        .zip(&environment.jobs)
-        .map(|(table, job)| format!("({}, {})", quote::sql(&table.name), job.stale_seconds));
+    let limits = tables.iter().zip(&environment.jobs).map(|(table, job)| {
+        format!(
+            "({}, {})",
+            quote::sql(&table.name),
+            if table.sync.mode == SyncMode::Once { i64::MAX as u64 } else { job.stale_seconds }
+        )
+    });
     let context =
         json!({ "view": qualified("freshness"), "audit": qualified(AUDIT_TABLE), "limits": Vec::from_iter(limits) });
     let field = |(name, r#type)| json!({ "name": name, "type": api_type(r#type), "mode": "NULLABLE" });

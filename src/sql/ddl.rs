@@ -73,7 +73,8 @@ pub(super) fn staging(table: &Table, names: &Names) -> String {
 
 pub(super) fn bookkeeping(template: &str, table: &Table, names: &Names) -> String {
     let context = json!({ "names": names, "table": quote::sql(&table.name), "collection": quote::sql(&table.key),
-    "counts": audit::COUNTS,
+    "counts": audit::COUNTS, "history": table.history, "has_ranges": table.mysql.is_some(),
+    "key": super::merge::key(table),
     "audit_columns": Vec::from_iter(audit::columns().map(|(name, r#type)| format!("`{name}` {type}"))),
     });
     template::render(template, &context)

@@ -7,27 +7,37 @@ use crate::kind::ColumnType;
 use crate::spec::{Column, Content, Table};
 use crate::{quote, template};
 
+pub(super) fn key(table: &Table) -> Vec<String> {
+    table.merge_key().map(|column| quote::sql_name(&column.name)).collect()
+}
+
 pub(super) fn script(template: &str, table: &Table, names: &Names) -> String {
+    let has_ranges = table.mysql.is_some() && template.ends_with("merge.sql");
     let assignment = |column: &Column| {
         let name = quote::sql_name(&column.name);
         let value = match column.content {
             Content::RunId => "@run_id".to_owned(),
             Content::LoadedAt => "CURRENT_TIMESTAMP()".to_owned(),
+            Content::Range if has_ranges => "NULLIF(@range, '')".to_owned(),
+            Content::ValidFrom => "_now".to_owned(),
+            Content::IsCurrent => "TRUE".to_owned(),
             // The exact mode refuses ordinary doubles such as 67.174118.
             _ if column.r#type == ColumnType::Json => format!("PARSE_JSON(s.{name}, wide_number_mode => 'round')"),
             _ => format!("s.{name}"),
         };
-        json!({ "name": name, "value": value })
+        json!({ "name": name, "value": value, "is_valid_from": column.content == Content::ValidFrom })
     };
     let partition =
         table.partition_column().map(|column| json!({ "name": quote::sql_name(&column.name), "type": column.r#type }));
     let context = json!({
         "names": names,
-        "key": table.merge_key().map(|column| quote::sql_name(&column.name)).collect::<Vec<_>>(),
+        "key": key(table),
         "columns": table.columns.iter().map(assignment).collect::<Vec<_>>(),
-        "updated": table.columns.iter().filter(|column| !column.is_key()).map(assignment).collect::<Vec<_>>(),
+        "updated": table.columns.iter().filter(|column| !column.is_key() && !column.is_validity()).map(assignment).collect::<Vec<_>>(),
         "partition": partition,
         "deletes": table.deletes,
+        "has_ranges": has_ranges,
+        "history": table.history,
     });
     template::render(template, &context)
 }
@@ -36,10 +46,9 @@ pub(super) fn guard(table: &Table, names: &Names) -> String {
     let watched = table.guarded().map(|(place, column, ..)| {
         json!({ "place": place, "name": quote::sql_name(&column.name), "listed": quote::sql(&format!(",{},", column.name)) })
     });
-    let key: Vec<String> = table.merge_key().map(|column| quote::sql_name(&column.name)).collect();
     template::render(
         "bigquery/guard.sql",
-        &json!({ "names": names, "key": key, "columns": watched.collect::<Vec<_>>() }),
+        &json!({ "names": names, "key": key(table), "history": table.history, "columns": watched.collect::<Vec<_>>() }),
     )
 }
 
@@ -48,5 +57,6 @@ pub(super) fn reconcile(table: &Table, names: &Names) -> String {
     let fields: Vec<_> =
         fields.map(|(place, column)| json!({ "place": place, "name": quote::sql_name(&column.name) })).collect();
     let partition = table.partition_column().map(|column| quote::sql_name(&column.name));
-    template::render("bigquery/reconcile.sql", &json!({ "names": names, "columns": fields, "partition": partition }))
+    let context = json!({ "names": names, "columns": fields, "partition": partition, "history": table.history, "key": key(table) });
+    template::render("bigquery/reconcile.sql", &context)
 }

@@ -5,12 +5,14 @@ mod ddl;
 mod fill;
 mod merge;
 mod read;
+mod unified;
 mod view;
 
 use std::collections::BTreeMap;
 
 pub use self::audit::audit_files;
 pub use self::ddl::api_type;
+pub use self::unified::unified_files;
 use crate::diagnostic::Result;
 use crate::quote;
 use crate::spec::{Environment, Table, Warehouse};
@@ -47,7 +49,7 @@ pub fn kept_tables(table: &str) -> String {
 pub fn files(table: &Table, environment: &Environment) -> Result<BTreeMap<&'static str, String>> {
     let names = Names::new(table, &environment.warehouse);
     let [fill, rebuild] = fill::scripts(table, &names);
-    Ok(BTreeMap::from([
+    let mut files = BTreeMap::from([
         ("schema.json", ddl::schema(table, &environment.policy_tags)),
         ("table.sql", ddl::table(table, &names)),
         ("staging.sql", ddl::staging(table, &names)),
@@ -59,9 +61,13 @@ pub fn files(table: &Table, environment: &Environment) -> Result<BTreeMap<&'stat
         ("fill.sql", fill),
         ("rebuild.sql", rebuild),
         ("erase.sql", ddl::bookkeeping("bigquery/erase.sql", table, &names)),
-        ("view.sql", view::statement(table, &names)?),
-        ("view_schema.json", view::schema(table)),
-    ]))
+    ]);
+    files.extend(view::files(table, &names)?);
+    Ok(files)
+}
+
+fn qualified(warehouse: &Warehouse, dataset: &str, name: &str) -> String {
+    quote::sql_name(&format!("{}.{dataset}.{name}", warehouse.project))
 }
 
 /// The qualified and quoted names of a table and its companions.
@@ -69,6 +75,7 @@ pub fn files(table: &Table, environment: &Environment) -> Result<BTreeMap<&'stat
 struct Names {
     table: String,
     view: String,
+    history: String,
     staging: String,
     state: String,
     audit: String,
@@ -78,10 +85,11 @@ struct Names {
 
 impl Names {
     fn new(table: &Table, warehouse: &Warehouse) -> Self {
-        let qualified = |dataset: &str, name: &str| quote::sql_name(&format!("{}.{dataset}.{name}", warehouse.project));
+        let qualified = |dataset: &str, name: &str| qualified(warehouse, dataset, name);
         Self {
             table: qualified(&warehouse.dataset, &table.name),
             view: qualified(&warehouse.dataset, &table.name.view()),
+            history: qualified(&warehouse.dataset, &table.name.history()),
             staging: qualified(&warehouse.work_dataset, &staging_table(table)),
             state: qualified(&warehouse.work_dataset, &state_table(table)),
             audit: qualified(&warehouse.work_dataset, AUDIT_TABLE),

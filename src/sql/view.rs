@@ -14,29 +14,64 @@ use crate::{layout, quote, template};
 /// BigQuery's limit on a view's query, in characters.
 const MAX_LENGTH: usize = 256_000;
 
-pub(super) fn statement(table: &Table, names: &Names) -> Result<String> {
-    let reader = Reader { payload: table.payload, arrays: 0 };
-    let payload = Json("t.`_payload`".to_owned());
-    let select = |column: &ViewColumn| match column.shape {
-        Shape::Column(_) => format!("t.{}", quote::sql_name(&column.name)),
-        _ => {
-            let keys = column.path.iter().flat_map(|path| path.keys());
-            indent(&reader.named(column, &keys.fold(payload.clone(), |json, key| json.member(key))))
-        }
-    };
-    let selected: Vec<String> = table.view.iter().map(select).collect();
-    if selected.iter().map(|sql| sql.chars().count() + 4).sum::<usize>() + names.table.len() + 100 > MAX_LENGTH {
-        let error = Error::input("view-too-large", "its view is longer than BigQuery's 256,000 characters");
-        return Err(error
-            .in_collection(&table.key)
-            .help("drop fields under `view`, or list wide objects under `maps`"));
+/// One SELECT of a view, from a landing table.
+#[derive(serde::Serialize)]
+pub(super) struct Part<'a> {
+    pub selected: Vec<String>,
+    pub table: &'a str,
+    pub filter: Option<String>,
+}
+
+/// The condition on `t` for the current row of a live document.
+pub(super) fn is_live(table: &Table) -> String {
+    format!("t.`_deleted_at` IS NULL{}", if table.has_versions() { " AND t.`_valid_to` IS NULL" } else { "" })
+}
+
+/// How one of the view's fields is read from the landing table `alias`.
+pub(super) fn value(table: &Table, column: &ViewColumn, alias: &str) -> String {
+    if let Shape::Column(_) = column.shape {
+        return format!("{alias}.{}", quote::sql_name(&column.name));
     }
-    let context = json!({
-        "names": names,
-        "description": quote::sql(&table.view_description()),
-        "selected": selected,
+    let keys = column.path.iter().flat_map(|path| path.keys());
+    let json = keys.fold(Json(format!("{alias}.`_payload`")), |json, key| json.member(key));
+    indent(&Reader { payload: table.payload, arrays: 0 }.value(&column.shape, &json))
+}
+
+fn part<'a>(table: &Table, fields: &[ViewColumn], names: &'a Names, filter: Option<String>) -> Part<'a> {
+    let select = |column: &ViewColumn| match column.shape {
+        Shape::Column(_) => value(table, column, "t"),
+        _ => format!("{} AS {}", value(table, column, "t"), quote::sql_name(&column.name)),
+    };
+    Part { selected: fields.iter().map(select).collect(), table: &names.table, filter }
+}
+
+/// `schema` is the file with its fields' descriptions.
+pub(super) fn create(view: &str, description: &str, schema: &str, parts: &[Part]) -> Result<String> {
+    let context = json!({ "view": view, "description": quote::sql(description), "schema": schema, "parts": parts });
+    let statement = template::render("bigquery/view.sql", &context);
+    if statement.split_once("\nAS\n").is_some_and(|(_, query)| query.chars().count() > MAX_LENGTH) {
+        let error =
+            Error::input("view-too-large", format!("the view {view} is longer than BigQuery's 256,000 characters"));
+        return Err(error.help("drop fields under `view`, or list wide objects under `maps`"));
+    }
+    Ok(statement)
+}
+
+/// The statement and the schema of the view, and of the view of all versions if there is one.
+pub(super) fn files(table: &Table, names: &Names) -> Result<Vec<(&'static str, String)>> {
+    let history = table.has_versions().then(|| table.history_view());
+    let live =
+        (["view.sql", "view_schema.json"], &names.view, table.view_description(), &table.view, Some(is_live(table)));
+    let all = (history.as_ref()).map(|fields| {
+        (["history.sql", "history_schema.json"], &names.history, table.history_description(), fields, None)
     });
-    Ok(template::render("bigquery/view.sql", &context))
+    let mut files = Vec::new();
+    for ([statement, described], view, description, fields, filter) in [live].into_iter().chain(all) {
+        let created = create(view, &description, described, &[part(table, fields, names, filter)]);
+        files.push((statement, created.map_err(|error| error.in_collection(&table.key))?));
+        files.push((described, schema(table, fields)));
+    }
+    Ok(files)
 }
 
 fn describe(table: &Table, column: &ViewColumn) -> String {
@@ -45,7 +80,7 @@ fn describe(table: &Table, column: &ViewColumn) -> String {
 }
 
 /// The view's fields as BigQuery derives them, which is how Terraform gives them descriptions.
-pub(super) fn schema(table: &Table) -> String {
+fn schema(table: &Table, fields: &[ViewColumn]) -> String {
     fn field(table: &Table, column: &ViewColumn) -> Value {
         let (shape, mode) = match &column.shape {
             Shape::Array { element, .. } => (&**element, "REPEATED"),
@@ -63,7 +98,7 @@ pub(super) fn schema(table: &Table) -> String {
         }
         own
     }
-    layout::json(&table.view.iter().map(|column| field(table, column)).collect::<Vec<_>>())
+    layout::json(&fields.iter().map(|column| field(table, column)).collect::<Vec<_>>())
 }
 
 #[derive(Clone, Copy)]

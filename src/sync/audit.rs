@@ -104,6 +104,8 @@ pub enum Outcome {
     Synced,
     /// Nothing had changed; no load and no MERGE ran.
     Unchanged,
+    /// The table is loaded once, and has been.
+    Loaded,
     /// This task's ranges are done, and other tasks' are not.
     Backfilling,
     /// This task has no share in the changes.
@@ -240,7 +242,7 @@ impl Audit {
 fn outcome_of(result: &Result<Outcome>) -> Outcome {
     match result {
         Ok(outcome) => *outcome,
-        Err(error) if error.code == "differs" => Outcome::Differs,
+        Err(error) if ["differs", "broken-history"].contains(&error.code) => Outcome::Differs,
         Err(error) if error.exit == Exit::Refused => Outcome::Refused,
         Err(_) => Outcome::Failed,
     }

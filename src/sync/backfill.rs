@@ -10,7 +10,7 @@ use crate::diagnostic::{Error, Result};
 use crate::extract::Batch;
 use crate::position::{Backfill, Digest, Origin, Position};
 use crate::progress;
-use crate::source::Query;
+use crate::source::{Id, Query};
 
 /// The position holds every bound, and travels with every commit.
 const MAX_RANGES: u64 = 2000;
@@ -22,7 +22,7 @@ impl Run<'_> {
     pub(super) fn plan_backfill(&mut self, origin: Origin) -> Result<()> {
         progress::step(&format!("{}: planning a backfill", self.table.name));
         self.check_rekeying(&origin)?;
-        let now = self.live.now()?;
+        let now = self.live.millis()?;
         let (documents, bytes) = self.live.size()?;
         // Half a batch each, so that an uneven range still fits in one.
         let by_size = bytes.div_ceil((self.session.job.spec.batch_bytes / 2).max(1));
@@ -40,30 +40,29 @@ impl Run<'_> {
 
         let mut position = Position { planned_by: self.task.execution.clone(), ..Position::default() };
         match (origin.mode, &origin.cursor) {
-            (SyncMode::ChangeStream, _) => position.token = Some(seal(&self.live.token_now()?)),
+            (SyncMode::ChangeStream, _) => position.token = Some(seal(&self.live.collection()?.token_now()?)),
             (_, Some(cursor)) => {
                 position.read_from =
-                    self.live.latest(cursor, now.millis)?.map(|mark| watermark::reach_back(self.table, mark))
+                    self.live.collection()?.latest(cursor, now)?.map(|mark| watermark::reach_back(self.table, mark))
             }
             _ => position.digest = Some(Digest::default()),
         }
         position.origin = Some(origin.clone());
         let done = vec![false; bounds.len() + 1];
-        let backfill = Backfill {
-            id: self.session.run_id.clone(),
-            bounds,
-            done,
-            documents,
-            started: now.millis,
-            ..Backfill::default()
-        };
+        let backfill =
+            Backfill { id: self.session.run_id.clone(), bounds, done, documents, started: now, ..Backfill::default() };
         while self.needs_plan() && !self.state.position.paused {
             let state = &self.state;
             let stale_before = if state.actual_rows > 0 { state.now } else { 0 };
             let backfill = Some(Backfill { stale_before, ..backfill.clone() });
             let held = state.position.held || self.levers.hold;
-            let mut position =
-                Position { backfill, held, synced_through: state.position.synced_through, ..position.clone() };
+            let mut position = Position {
+                backfill,
+                held,
+                versioned: state.position.versioned,
+                synced_through: state.position.synced_through,
+                ..position.clone()
+            };
             if state.actual_rows == 0 {
                 (position.recipes, position.everywhere) = (self.table.recipes(), makes::current(self.table, &origin));
             } else {
@@ -100,17 +99,15 @@ impl Run<'_> {
     /// Loads this task's ranges. Returns whether this run is the one that ended the backfill.
     pub(super) fn backfill(&mut self, plan: &Backfill) -> Result<bool> {
         let bounds = self.link.unseal_bounds(&plan.bounds)?;
+        let merge = Merge { stale_before: plan.stale_before, distinct: !self.live.is_keyed(), ..Merge::default() };
         for range in (self.task.index..plan.done.len()).step_by(self.task.count) {
-            if self.is_open(plan, range) {
-                progress::step(&format!("{}: reading range {} of {}", self.table.name, range + 1, plan.done.len()));
-                self.range(plan, range, &Query::between(&bounds, range, false))?;
-            }
+            self.range(plan, range, &bounds, merge, &|_, _, _| {})?;
         }
         self.end_backfill(plan)
     }
 
     /// The state's copy of the backfill, unless that has ended or been replaced, or the sync is paused.
-    fn current(&self, plan: &Backfill) -> Option<&Backfill> {
+    pub(super) fn current(&self, plan: &Backfill) -> Option<&Backfill> {
         self.state.position.backfill.as_ref().filter(|backfill| backfill.id == plan.id && !self.state.position.paused)
     }
 
@@ -118,10 +115,22 @@ impl Run<'_> {
         self.current(plan).is_some_and(|backfill| !backfill.done[range])
     }
 
-    fn range(&mut self, plan: &Backfill, range: usize, query: &Query) -> Result<()> {
+    /// Loads a range, if it is open. `merge` is for its last batch, whose commit also has `note` record its rows and
+    /// their digest.
+    pub(super) fn range(
+        &mut self,
+        plan: &Backfill,
+        range: usize,
+        bounds: &[Id],
+        merge: Merge,
+        note: &dyn Fn(&mut Backfill, u64, Digest),
+    ) -> Result<()> {
+        if !self.is_open(plan, range) {
+            return Ok(());
+        }
+        progress::step(&format!("{}: reading range {} of {}", self.table.name, range + 1, plan.done.len()));
         let (live, link, limit) = (self.live, self.link, self.session.job.spec.batch_bytes);
-        let merge =
-            Merge { stale_before: plan.stale_before, distinct: !live.is_keyed(), max_deletes: None, repair: false };
+        let (query, mut whole) = (&Query::between(bounds, range, false), Digest::default());
         let mut totals = Backfill::default();
         let mut batch = self.batch();
         let mut is_cut = false;
@@ -130,7 +139,8 @@ impl Run<'_> {
             if live.is_keyed() && batch.is_full(limit) {
                 let full = std::mem::replace(&mut batch, self.batch());
                 guard::add(self.table, &full.tally, &mut totals);
-                is_cut = true;
+                (is_cut, whole) = (true, whole + full.tally.digest);
+                let merge = Merge { max_deletes: None, ..merge };
                 // The range stays open until its last batch, which is when its count is known to be right.
                 if !self.commit_range(plan, range, full, merge, &|position| position.digest = None)? {
                     return Err(super::overtaken());
@@ -145,11 +155,13 @@ impl Run<'_> {
         };
         guard::add(self.table, &batch.tally, &mut totals);
         let digest = (!is_cut).then_some(batch.tally.digest);
+        let whole = whole + batch.tally.digest;
         let finish = |position: &mut Position| {
             position.digest = position.digest.zip(digest).map(|(so_far, own)| so_far + own);
             let backfill = position.backfill.as_mut().expect("the range is open");
             backfill.done[range] = true;
             backfill.rows += totals.rows;
+            note(backfill, totals.rows, whole);
             for (sums, own) in [(&mut backfill.filled, &totals.filled), (&mut backfill.misfits, &totals.misfits)] {
                 own.iter().for_each(|(column, count)| *sums.entry(column.clone()).or_default() += count);
             }
@@ -167,7 +179,8 @@ impl Run<'_> {
         merge: Merge,
         next: &dyn Fn(&mut Position),
     ) -> Result<bool> {
-        let staged: Option<Staged> = if batch.rows > 0 { Some(self.stage(batch)?) } else { None };
+        let staged: Option<Staged> =
+            if batch.rows > 0 || merge.max_deletes.is_some() { Some(self.stage(batch)?) } else { None };
         if let Some(staged) = staged.as_ref().filter(|_| plan.stale_before > 0) {
             self.guard(staged, merge, &mut Default::default())?;
         }
@@ -189,7 +202,7 @@ impl Run<'_> {
     }
 
     /// Once every range is done, deletes the older rows that no range wrote again, and lets changes start.
-    fn end_backfill(&mut self, plan: &Backfill) -> Result<bool> {
+    pub(super) fn end_backfill(&mut self, plan: &Backfill) -> Result<bool> {
         let is_complete = |run: &Self| {
             run.current(plan).filter(|backfill| !backfill.done.contains(&false)).map(|backfill| backfill.rows)
         };
@@ -203,8 +216,7 @@ impl Run<'_> {
                 let merge = Merge {
                     stale_before: plan.stale_before,
                     max_deletes: Some(self.max_deletes(rows)),
-                    distinct: false,
-                    repair: false,
+                    ..Merge::default()
                 };
                 self.merge(nothing, merge, position)?
             } else {

@@ -115,7 +115,8 @@ pub fn continuity(state: &State, then: &Origin, now: &Origin, levers: &Levers) -
         }
         levers.overrule(Accept::SourceReplaced, error, &format!("{restart}; if it has the same documents"))?;
     }
-    if keeps_place && (then.mode, &then.cursor) != (now.mode, &now.cursor) && levers.since.is_none() {
+    let is_settled = now.mode == SyncMode::Once && state.position.backfill.is_none();
+    if keeps_place && !is_settled && (then.mode, &then.cursor) != (now.mode, &now.cursor) && levers.since.is_none() {
         let error = Error::refused("mode-changed", "the position belongs to another sync mode or cursor");
         return Err(error.help(format!("{restart}, or `sync --since TIME` with a time before the last good run")));
     }

@@ -41,6 +41,15 @@ pub(super) struct Merge {
     pub distinct: bool,
     /// Run repair.sql instead, which takes none of these.
     pub repair: bool,
+    /// In a load from a snapshot: a number for the plan, and the range.
+    pub range: Option<(u32, usize)>,
+}
+
+impl Merge {
+    /// A range as the column `_range` has it.
+    pub fn label(range: Option<(u32, usize)>) -> String {
+        range.map(|(plan, range)| format!("{plan:08x}/{range}")).unwrap_or_default()
+    }
 }
 
 fn agree(stage: &str, found: u64, expected: u64) -> Result<()> {
@@ -111,6 +120,8 @@ impl<'a> Run<'a> {
             return Err(Error::outside("erased-meanwhile", message).help("run again"));
         }
         makes::mixed(self.table, &self.link.origin, &mut position);
+        position.versioned &= self.table.has_versions();
+        let mut passed_over = 0;
         progress::step(&format!("{}: merging {}", self.table.name, figure::counted(staged.manifest.rows, "row")));
         let (session, audit) = (self.session, self.audit);
         let swapped = self.state.swap(session, position, |mut parameters| {
@@ -122,6 +133,8 @@ impl<'a> Run<'a> {
                     ("complete", Parameter::Flag(merge.max_deletes.is_some())),
                     ("max_deletes", merge.max_deletes.unwrap_or(0).into()),
                 ]);
+                parameters
+                    .extend(self.table.mysql.as_ref().map(|_| ("range", Parameter::Text(Merge::label(merge.range)))));
             }
             let step = if merge.repair { "repair" } else { "merge" };
             let rows = session.on_staged(step, &staged.table, &parameters)?.rows;
@@ -136,11 +149,13 @@ impl<'a> Run<'a> {
             ];
             stages.into_iter().try_for_each(|(column, count)| row.number::<u64>(column).map(|rows| *count += rows))?;
             audit.count(|own| *own = counts);
+            passed_over = row.number("passed_over").unwrap_or(0);
             row.number("table_rows").map(Some)
         });
         let committed = swapped.map_err(|error| self.refusal(error, merge))?;
         if committed {
             self.merged = true;
+            self.passed_over += passed_over;
             audit.count(|counts| counts.misfits += staged.tally.with_misfits);
             staged
                 .manifest

@@ -2,13 +2,14 @@
 
 use super::commit::Merge;
 use super::{Run, makes};
+use crate::config::History;
 use crate::diagnostic::Result;
 use crate::position::Position;
 use crate::source::Query;
 
 impl Run<'_> {
     pub(super) fn read_in_full(&mut self) -> Result<bool> {
-        let (table, now) = (self.table, self.live.now()?.millis);
+        let (table, now) = (self.table, self.live.millis()?);
         let mut batch = self.batch();
         let documents = self.link.scan_counted(&Query::ALL, &mut |document| {
             self.audit.count(|counts| counts.read += 1);
@@ -17,7 +18,9 @@ impl Run<'_> {
         let digest = Some(batch.tally.digest);
         let advance = |position: &mut Position| {
             (position.digest, position.synced_through) = (digest, Some(now));
-            makes::rewritten(table, position);
+            if table.history != History::Append {
+                makes::rewritten(table, position);
+            }
         };
         if self.state.position.digest == digest {
             let mut position = self.state.position.clone();
@@ -25,10 +28,9 @@ impl Run<'_> {
             return self.state.move_to(self.session, position, self.state.table_rows);
         }
         let merge = Merge {
-            stale_before: 0,
             max_deletes: Some(self.max_deletes(documents)),
             distinct: !self.live.is_keyed(),
-            repair: false,
+            ..Merge::default()
         };
         self.commit_changes(batch, merge, advance)
     }

@@ -4,8 +4,9 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU32, Ordering};
 
+use crate::config::System;
 use crate::diagnostic::{Error, Result};
-use crate::source::{Server, Uri};
+use crate::source::{Connector, Feed, Relation, Server, Uri};
 use crate::spec::JobSpec;
 use crate::storage::Storage;
 use crate::warehouse::{Answer, BigQuery, Parameter};
@@ -133,10 +134,17 @@ impl Session {
         Ok(())
     }
 
-    pub fn source(&self) -> Result<Server> {
-        let spec = &self.job.spec;
-        let database = spec.default_database.as_deref().or(spec.table.database.as_deref());
-        Server::connect_to_primary(&Uri::from_variable(&spec.uri_variable)?, database)
+    /// `read_rate` is in bytes a second.
+    pub fn source(&self, read_rate: Option<u64>) -> Result<Box<dyn Feed>> {
+        let JobSpec { table, uri_variable, default_database, .. } = &self.job.spec;
+        let (uri, database) = (Uri::from_variable(uri_variable), default_database.clone().or(table.database.clone()));
+        Ok(match table.system() {
+            System::MongoDb => {
+                let server = Server::connect_to_primary(&uri?, database.as_deref())?;
+                Box::new(server.live(table.database.as_deref(), &table.collection)?.limited_to(read_rate))
+            }
+            System::MySql => Box::new(Relation::new(Connector { uri, database }, table, read_rate)),
+        })
     }
 
     pub fn staging(&self) -> Result<Storage> {

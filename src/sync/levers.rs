@@ -24,6 +24,10 @@ pub enum Accept {
     Undated,
     /// --since skips changes
     Gap,
+    /// A document's versions do not join up
+    BrokenHistory,
+    /// A table that this one refers to has not finished its sync
+    Blocked,
 }
 
 impl Accept {

@@ -6,7 +6,7 @@ use crate::diagnostic::{Error, Result};
 use crate::document::Document;
 use crate::position::{Origin, Position};
 use crate::row::{self, Encoder, HashKey};
-use crate::source::{Each, Id, Live, Query, Start};
+use crate::source::{Each, Feed, Id, Query, Start};
 use crate::spec::Table;
 use crate::storage::Storage;
 use crate::{extract, runtime};
@@ -39,7 +39,7 @@ pub struct Link<'a> {
     pub table: &'a Table,
     pub task: Task,
     pub storage: Storage,
-    pub live: Live,
+    pub live: Box<dyn Feed>,
     pub encoder: Encoder<'a>,
     pub erased: Erased,
     /// When the landing table last changed in any way, in milliseconds since 1970.
@@ -54,14 +54,13 @@ impl<'a> Link<'a> {
         let spec = &session.job.spec;
         let (table, task) = (&spec.table, Task::from_environment(&session.run_id)?);
         let table_created = checks::landing_table(session, live_table)?;
-        let live = session.source()?.live(table.database.as_deref(), &table.collection).map_err(|error| match error.code {
+        let live = session.source(spec.read_rate.map(|rate| rate / task.count as u64)).map_err(|error| match error.code {
             "unknown-collection" if state.position.origin.is_some() => {
                 let help = "the table is as it was. Name the new collection under `source`; once it is back, run `sync --restart`";
                 Error::refused("source-replaced", "the collection is gone: it was dropped or renamed").help(help)
             }
             _ => error,
         })?;
-        let live = live.limited_to(spec.read_rate.map(|rate| rate / task.count as u64));
         let encoder = Encoder::new(table, &live.shard_key(), extract::hash_key())?;
         let origin = Origin {
             table_created,
@@ -85,7 +84,7 @@ impl<'a> Link<'a> {
         })
     }
 
-    /// `Live::scan`, as if the source lacked the erased documents.
+    /// `Feed::scan`, as if the source lacked the erased documents.
     pub fn scan(&self, query: &Query, each: Each) -> Result<u64> {
         self.without_erased(each, |each| self.live.scan(query, each))
     }

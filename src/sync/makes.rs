@@ -64,9 +64,8 @@ pub fn warning(table: &Table, position: &Position) -> Option<Warning> {
     } else if only_deleted_are_older(table, position) {
         let first =
             if table.deletes == Deletes::Ignore { "with `deletes = \"soft\"`, a repair marks them, and " } else { "" };
-        format!(
-            "the rows of deleted documents are from before the last change to a mask or to the key; {first}`erase --deleted` removes them"
-        )
+        let (rows, option) = table.unreached();
+        format!("{rows} are from before the last change to a mask or to the key; {first}`erase {option}` removes them")
     } else if !names.is_empty() {
         format!("rows from before the last change to {names} are as they were; `reconcile --repair` writes them again")
     } else {

@@ -12,11 +12,14 @@ mod fill;
 mod full;
 pub mod guard;
 pub mod heartbeat;
+mod history;
 mod job;
 mod levers;
 mod link;
 pub mod makes;
+mod order;
 mod rewrite;
+mod snapshot;
 mod state;
 mod status;
 mod stream;
@@ -32,6 +35,7 @@ pub use self::job::{Job, Session};
 pub use self::levers::{Accept, Levers};
 pub use self::link::Link;
 use self::link::Task;
+pub use self::order::Order;
 pub use self::rewrite::Rewriter;
 pub use self::state::State;
 pub use self::status::{Status, status, waiting};
@@ -40,7 +44,7 @@ use crate::config::SyncMode;
 use crate::diagnostic::{Error, Result, Warning};
 use crate::position::{Origin, Rebuild};
 use crate::row::Encoder;
-use crate::source::{Live, Start};
+use crate::source::{Feed, Start};
 use crate::spec::Table;
 use crate::{figure, progress};
 
@@ -55,7 +59,7 @@ struct Run<'a> {
     link: &'a Link<'a>,
     session: &'a Session,
     table: &'a Table,
-    live: &'a Live,
+    live: &'a dyn Feed,
     encoder: &'a Encoder<'a>,
     levers: &'a Levers,
     audit: &'a Audit,
@@ -63,15 +67,17 @@ struct Run<'a> {
     state: State,
     /// Some MERGE of this run has committed.
     merged: bool,
+    /// The changes to documents that `append` has not loaded.
+    passed_over: u64,
     /// By column.
     misfits: BTreeMap<String, u64>,
     warnings: Vec<Warning>,
 }
 
-pub fn sync(session: &Session, levers: &Levers) -> Summary {
+pub fn sync(session: &Session, levers: &Levers, order: Order) -> Summary {
     let audit = Audit::begin(session, "sync", levers.describe());
     let mut warnings = Vec::new();
-    let result = run(session, levers, &audit, &mut warnings);
+    let result = run(session, levers, order, &audit, &mut warnings);
     audit.end(result, warnings)
 }
 
@@ -92,16 +98,22 @@ pub fn pause(session: &Session, paused: bool) -> Summary {
     audit.end(result, Vec::new())
 }
 
-fn run(session: &Session, levers: &Levers, audit: &Audit, warnings: &mut Vec<Warning>) -> Result<Outcome> {
+fn run(
+    session: &Session,
+    levers: &Levers,
+    order: Order,
+    audit: &Audit,
+    warnings: &mut Vec<Warning>,
+) -> Result<Outcome> {
     let table = &session.job.spec.table;
     progress::step(&format!("{}: starting run {}", table.name, session.run_id));
     let (task, storage) = (Task::from_environment(&session.run_id)?, session.staging()?);
-    if levers.since.is_some() && table.sync.mode == SyncMode::Full {
-        return Err(Error::input("usage", "a full sync reads everything, so --since means nothing to it"));
+    if levers.since.is_some() && matches!(table.sync.mode, SyncMode::Full | SyncMode::Once) {
+        return Err(Error::input("usage", "this sync mode reads everything, so --since means nothing to it"));
     }
 
-    // Only one task may decide whether the position moves.
-    if levers.since.is_some() && task.index > 0 {
+    // Only one task may decide whether the position moves, or hold the snapshot.
+    if (levers.since.is_some() || table.mysql.is_some()) && task.index > 0 {
         return Ok(Outcome::Idle);
     }
     // Tasks with one index have the same share of the work. A person who pulls a lever is not turned away.
@@ -112,8 +124,12 @@ fn run(session: &Session, levers: &Levers, audit: &Audit, warnings: &mut Vec<War
     }
     let _heartbeat = Heartbeat::start(storage.clone(), heartbeat, session.run_id.clone());
 
-    let live_table = checks::exists(session)?;
-    let state = State::open(session)?;
+    let mut live_table = checks::exists(session)?;
+    let mut state = State::open(session)?;
+    if !state.position.paused && !session.job.spec.references.is_empty() {
+        order.wait(session, levers)?;
+        (live_table, state) = (checks::exists(session)?, State::read(session)?);
+    }
     if state.position.rebuild.is_some() {
         let help = "wait for it; if it has died, run `alluvia rebuild` again, or `alluvia resume` to give it up";
         return Err(Error::refused("rebuilding", "the table is being rebuilt").help(help));
@@ -124,10 +140,11 @@ fn run(session: &Session, levers: &Levers, audit: &Audit, warnings: &mut Vec<War
         return if has_levers { Err(refusal) } else { Ok(Outcome::Paused) };
     }
     let link = Link::open(session, storage, &live_table, &state)?;
-    table.sync.cursor.iter().try_for_each(|cursor| link.live.check_cursor(cursor))?;
+    table.sync.cursor.iter().try_for_each(|cursor| link.live.collection()?.check_cursor(cursor))?;
     let mut run = Run::new(&link, levers, audit, state);
     let outcome = run.work(link.origin.clone()).and_then(|outcome| run.note_scrubbed().map(|()| outcome));
     warnings.extend(run.misfits.iter().map(|(column, rows)| Warning::misfits(&table.key, column, *rows)));
+    warnings.extend(history::passed_over(table, run.passed_over));
     warnings.append(&mut run.warnings);
     warnings.extend(makes::warning(table, &run.state.position));
     outcome
@@ -136,8 +153,22 @@ fn run(session: &Session, levers: &Levers, audit: &Audit, warnings: &mut Vec<War
 impl<'a> Run<'a> {
     fn new(link: &'a Link, levers: &'a Levers, audit: &'a Audit, state: State) -> Self {
         let Link { session, table, task, live, encoder, .. } = link;
-        let (merged, misfits, warnings) = Default::default();
-        Self { link, session, table, live, encoder, levers, audit, task, state, merged, misfits, warnings }
+        let (merged, passed_over, misfits, warnings) = Default::default();
+        Self {
+            link,
+            session,
+            table,
+            live: &**live,
+            encoder,
+            levers,
+            audit,
+            task,
+            state,
+            merged,
+            passed_over,
+            misfits,
+            warnings,
+        }
     }
 
     fn work(&mut self, origin: Origin) -> Result<Outcome> {
@@ -145,13 +176,22 @@ impl<'a> Run<'a> {
             self.plan_backfill(origin.clone())?;
         }
         self.take_over(&origin)?;
+        self.begin_versions()?;
+        self.end_versions()?;
         let taken_over = (self.state.position.origin.clone(), self.state.position.planned_by.clone());
 
         let mut ended_backfill = false;
         if let Some(plan) = self.state.position.backfill.clone() {
-            ended_backfill = self.backfill(&plan)?;
-            // A full sync has just read everything.
-            if ended_backfill && origin.mode == SyncMode::Full {
+            ended_backfill = match self.live.relation() {
+                // What is left of its snapshot is older than what another attempt has loaded.
+                Some(relation) if !self.load_snapshot(relation, &plan)? => {
+                    return Ok(if self.state.position.paused { Outcome::Paused } else { Outcome::Overtaken });
+                }
+                Some(_) => true,
+                None => self.backfill(&plan)?,
+            };
+            // These have just read everything.
+            if ended_backfill && matches!(origin.mode, SyncMode::Full | SyncMode::Once) {
                 return Ok(Outcome::Synced);
             }
         }
@@ -173,6 +213,9 @@ impl<'a> Run<'a> {
 
         if !self.fill()? {
             return Ok(Outcome::Overtaken);
+        }
+        if origin.mode == SyncMode::Once {
+            return Ok(Outcome::Loaded);
         }
         progress::step(&format!("{}: reading changes", self.table.name));
         let committed = match (origin.mode, &origin.cursor) {
@@ -222,12 +265,12 @@ impl<'a> Run<'a> {
             return Err(Error::input("usage", "a backfill is under way, and changes will start from its beginning")
                 .help("run without --since"));
         }
-        if since > self.live.now()?.millis {
+        if since > self.live.millis()? {
             return Err(Error::input("usage", "--since is later than the server's time"));
         }
         if self.table.sync.mode == SyncMode::ChangeStream {
             let kept = |error: Error| error.help("give a later time; the position is as it was");
-            self.live.check_stream(Start::At(since)).map_err(kept)?;
+            self.live.collection()?.check_stream(Start::At(since)).map_err(kept)?;
         }
         let Some(through) = position.synced_through.filter(|through| since > *through) else { return Ok(()) };
         let message =

@@ -20,13 +20,21 @@ pub struct Rewriter<'a> {
 impl<'a> Rewriter<'a> {
     pub fn new(link: &'a Link, levers: &'a Levers, audit: &'a Audit) -> Result<Self> {
         let state = State::read(link.session)?;
-        let rewriter = Self {
+        let mut rewriter = Self {
             rows: state.live_rows,
             gone: 0,
             planned_by: state.position.planned_by.clone(),
             run: Run::new(link, levers, audit, state),
         };
-        rewriter.check().map(|()| rewriter)
+        rewriter.check()?;
+        rewriter.run.begin_versions().map(|()| rewriter)
+    }
+
+    pub fn mend_versions(&mut self) -> Result<()> {
+        while !self.run.swap_with("mend_versions", self.run.state.position.clone())? {
+            self.check()?;
+        }
+        Ok(())
     }
 
     fn check(&self) -> Result<()> {

@@ -17,7 +17,7 @@ pub struct Status {
     pub collection: String,
     pub table: String,
     pub mode: SyncMode,
-    /// `new`, `backfilling`, `following`, `paused` or `rebuilding`.
+    /// `new`, `backfilling`, `following`, `loaded`, `paused` or `rebuilding`.
     pub phase: &'static str,
     /// The schedule waits for `start` to end, or for `resume`.
     pub held: bool,
@@ -114,6 +114,7 @@ pub fn status(session: &Session) -> Result<Status> {
         (_, Some(_)) if lag_seconds.is_none() => {
             state.as_ref().and_then(|state| since(state.updated / 1000)) > Some(session.job.spec.stale_seconds)
         }
+        (_, None) if table.sync.mode == SyncMode::Once => false,
         _ => lag_seconds > Some(session.job.spec.stale_seconds),
     };
     Ok(Status {
@@ -127,6 +128,7 @@ pub fn status(session: &Session) -> Result<Status> {
             (true, ..) => "paused",
             (_, None, _) => "new",
             (_, _, Some(_)) => "backfilling",
+            _ if table.sync.mode == SyncMode::Once => "loaded",
             _ => "following",
         },
         position: next_read.map(figure::time),
@@ -136,7 +138,11 @@ pub fn status(session: &Session) -> Result<Status> {
         backfill: position.backfill.map(|backfill| BackfillProgress {
             ranges: backfill.done.len(),
             ranges_done: backfill.done.iter().filter(|done| **done).count(),
-            rows: backfill.rows,
+            rows: if table.mysql.is_some() {
+                backfill.loaded.values().map(|range| range.rows).sum()
+            } else {
+                backfill.rows
+            },
             documents: backfill.documents,
         }),
         last_run: last_run.transpose()?,

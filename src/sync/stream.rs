@@ -12,7 +12,7 @@ use crate::source::{Id, Query};
 
 impl Run<'_> {
     pub(super) fn follow_stream(&mut self) -> Result<bool> {
-        let (live, link, limit) = (self.live, self.link, self.session.job.spec.batch_bytes);
+        let (live, link, limit) = (self.live.collection()?, self.link, self.session.job.spec.batch_bytes);
         let start = self.link.stream_start(&self.state.position)?;
 
         let mut batch = self.batch();

@@ -106,7 +106,7 @@ impl Stretch {
 
 impl Run<'_> {
     pub(super) fn follow_watermark(&mut self, cursor: &FieldPath) -> Result<bool> {
-        let (live, table, limit) = (self.live, self.table, self.session.job.spec.batch_bytes);
+        let (live, table, limit) = (self.live.collection()?, self.table, self.session.job.spec.batch_bytes);
         let now = live.now()?.millis;
         let mut window = Window {
             table,
@@ -170,14 +170,14 @@ impl Run<'_> {
             return Ok(None);
         }
         let mut warn = |code, message| self.warnings.push(Warning::about(&self.table.key, code, message));
-        if self.live.is_cursor_sparse(cursor) {
+        if self.live.collection()?.is_cursor_sparse(cursor) {
             warn(
                 "sparse-cursor",
                 format!("the index on {} is sparse, so documents without it are not found", cursor.inline()),
             );
         }
         let query = Query::Undated { cursor: cursor.clone() };
-        let count = self.live.count(&query)?;
+        let count = self.live.collection()?.count(&query)?;
         let message =
             format!("{} is missing, null or no date in {}", cursor.inline(), figure::counted(count, "document"));
         if count > MAX_UNDATED {

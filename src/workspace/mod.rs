@@ -133,9 +133,7 @@ impl Workspace {
     /// The key of the collection that a person names, by that key or by its table.
     pub fn key_of(&self, typed: &str) -> Result<String> {
         let collections = &self.config.collections;
-        let by_table = || collections.iter().find(|(key, config)| *config.table(key) == *typed);
-        let found = collections.get_key_value(typed).or_else(by_table).map(|(key, _)| key.clone());
-        found.ok_or_else(|| {
+        self.config.collection(typed).cloned().ok_or_else(|| {
             let help = diagnostic::suggest(typed, collections.keys(), "it has no collections yet")
                 + " `alluvia add` onboards a new one";
             Error::input(

@@ -54,6 +54,8 @@ fn every_config_key_and_error_code_is_documented() {
     let schema = Project::empty().run(&["schema", "config"]).ok().json();
     for table in [
         "Source",
+        "MySql",
+        "Unified",
         "Pipeline",
         "Environment",
         "Sizing",

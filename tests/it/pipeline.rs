@@ -11,8 +11,8 @@ use crate::support::{BINARY, Outcome, Project, bigquery, checkout, copy, files, 
 
 #[test]
 fn the_examples_pipelines_match_gitlabs_schema() {
-    let pipelines =
-        ["shop", "environments", "telecom"].map(|name| checkout(&format!("examples/{name}/generated/gitlab-ci.yml")));
+    let pipelines = ["shop", "environments", "telecom", "legacy"]
+        .map(|name| checkout(&format!("examples/{name}/generated/gitlab-ci.yml")));
     run(tool("check-jsonschema").args(["--builtin-schema", "vendor.gitlab-ci"]).args(pipelines)).ok();
 }
 

@@ -3,6 +3,7 @@
 usage: check_dags.py GENERATED_ENVIRONMENT_DIR
 """
 
+import json
 import sys
 import warnings
 from pathlib import Path
@@ -34,7 +35,9 @@ for dag in bag.dags.values():
         assert task.task_type == "CloudRunExecuteJobOperator" and task.deferrable, task
         assert task.retries and task.execution_timeout, task
         kind, table = task.task_id.split("_", 1)
-        assert task.upstream_task_ids == (set() if kind == "sync" else {f"sync_{table}"}), task
+        references = json.loads((folder / "jobs" / f"{table}.json").read_text()).get("references", [])
+        before = [reference["table"] for reference in references] if kind == "sync" else [table]
+        assert task.upstream_task_ids == {f"sync_{name}" for name in before} & set(dag.task_ids), task
         started.add(task.job_name)
 jobs = {file.stem for file in folder.glob("cloudrun/*.yaml") if not file.stem.endswith("-watch")}
 assert started == jobs, started ^ jobs

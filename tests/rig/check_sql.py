@@ -74,6 +74,20 @@ def stated(fields):
     return [(f["name"], f["type"], f["mode"] == "REPEATED", stated(f.get("fields", []))) for f in fields]
 
 
+def agree(statement, schema):
+    columns = [derived(column.name, column.type) for column in defined_columns(statement)]
+    assert columns == stated(json.loads(schema.read_text(encoding="utf-8"))), f"{schema} differs"
+
+
+def check_unified(folder):
+    analyser = Analyser()
+    for table in folder.parent.parent.glob("bigquery/*/table.sql"):
+        script(analyser, table.read_text(encoding="utf-8"))
+    (view,) = script(analyser, (folder / "view.sql").read_text(encoding="utf-8"))
+    agree(view, folder / "view_schema.json")
+    return 1
+
+
 def check(folder):
     analyser = Analyser()
     order = ["table.sql", "staging.sql", "state.sql"]
@@ -86,11 +100,8 @@ def check(folder):
             results[file.name] = script(analyser, file.read_text(encoding="utf-8"))
         except Exception as error:
             raise SystemExit(f"{file}: {error}") from error
-    for sql, schema in [("table.sql", "schema.json"), ("view.sql", "view_schema.json")]:
-        columns = [derived(column.name, column.type) for column in defined_columns(results[sql][0])]
-        assert columns == stated(json.loads((folder / schema).read_text(encoding="utf-8"))), (
-            f"{folder / schema} differs"
-        )
+    for sql in {"table.sql", "view.sql", "history.sql"} & set(results):
+        agree(results[sql][0], folder / sql.replace(".sql", "_schema.json").removeprefix("table_"))
     return sum(map(len, results.values()))
 
 
@@ -108,4 +119,6 @@ def check_freshness(folder):
 if __name__ == "__main__":
     folders = sorted(Path(sys.argv[1]).glob("generated/*/bigquery/*"))
     assert folders, "there is no SQL to check"
-    print(sum(map(check, folders)) + sum(map(check_freshness, {folder.parent: folder for folder in folders}.values())))
+    freshness = sum(map(check_freshness, {folder.parent: folder for folder in folders}.values()))
+    unified = sum(map(check_unified, Path(sys.argv[1]).glob("generated/*/unified/*")))
+    print(sum(map(check, folders)) + freshness + unified)

@@ -1,18 +1,17 @@
 """Installs packages from conda-forge without needing conda.
 
-usage: install_conda.py SPECS_FILE PREFIX
+usage: install_conda.py PREFIX SPEC...
 """
 
 import asyncio
 import os
 import sys
-from pathlib import Path
 
 from rattler import VirtualPackage, install, solve
 
 
-async def main(specs, prefix):
-    records = await solve(["conda-forge"], Path(specs).read_text().split(), virtual_packages=VirtualPackage.detect())
+async def main(prefix, *specs):
+    records = await solve(["conda-forge"], specs, virtual_packages=VirtualPackage.detect())
     await install(records, target_prefix=prefix, show_progress=False)
 
 

@@ -1,8 +1,9 @@
 """Starts a server on loopback, prints its address, and stops it when standard input closes.
 
-usage: serve.py replica-set | standalone | small-oplog | sharded | with-secondary | guarded | s3 | bigquery
+usage: serve.py replica-set | standalone | small-oplog | sharded | with-secondary | guarded | mysql | s3 | bigquery
 
-BigQuery has two addresses: that of its REST API, and that of its Storage Read API.
+BigQuery has two addresses: that of its REST API, and that of its Storage Read API. After MySQL's comes its
+certificate's authority.
 """
 
 import contextlib
@@ -113,6 +114,23 @@ def guarded(stack):
     return f"{host} {files / 'ca.pem'}"
 
 
+def mysql(stack):
+    """Its own settings are far from what Alluvia needs. `root` has no password, and TLS is on offer."""
+    port, data = free_port(), Path(folder(stack)) / "data"
+    settings = ["mysqld", "--no-defaults", "--user=root", f"--datadir={data}", "--performance-schema=OFF"]
+    settings += ["--skip-log-bin", "--innodb-flush-method=nosync", "--innodb-doublewrite=OFF"]
+    subprocess.run([*settings, "--initialize-insecure"], check=True, capture_output=True)
+    settings += ["--bind-address=127.0.0.1", f"--port={port}", "--socket=", "--mysqlx=OFF"]
+    settings += [
+        "--default-time-zone=+05:30",
+        "--transaction-isolation=READ-COMMITTED",
+        "--character-set-server=latin1",
+    ]
+    start(stack, *settings, "--sql-mode=ANSI_QUOTES,PAD_CHAR_TO_FULL_LENGTH,NO_BACKSLASH_ESCAPES,NO_ZERO_DATE")
+    wait_for(lambda: socket.create_connection(("127.0.0.1", port)).recv(1))
+    return f"mysql://root@127.0.0.1:{port} {data / 'ca.pem'}"
+
+
 def bigquery(stack):
     port, grpc_port = free_port(), free_port()
     launcher = Path(__file__).with_name("serve_bigquery.py")
@@ -138,6 +156,7 @@ SERVERS = {
     "sharded": sharded,
     "with-secondary": with_secondary,
     "guarded": guarded,
+    "mysql": mysql,
     "s3": s3,
     "bigquery": bigquery,
 }

@@ -93,5 +93,8 @@ impl Project {
         }
         query(&self.sql(table, "table.sql"));
         query(&self.sql(table, "view.sql"));
+        if self.root.join(format!("generated/dev/bigquery/{table}/history.sql")).exists() {
+            query(&self.sql(table, "history.sql"));
+        }
     }
 }

@@ -3,6 +3,7 @@
 pub mod bigquery;
 pub mod cloud_run;
 pub mod mongo;
+pub mod mysql;
 pub mod pipeline;
 pub mod proxy;
 pub mod stall;
@@ -168,6 +169,7 @@ impl Project {
         command
             .current_dir(self.scratch.path())
             .env_remove("MONGODB_URI")
+            .env_remove("MYSQL_URI")
             .env_remove("CI_MERGE_REQUEST_DIFF_BASE_SHA")
             .envs(&self.variables);
         command.args(["-C", "project"]).args(arguments);

@@ -23,7 +23,7 @@ spec:
               args: ["reconcile", "--scheduled", "--level", "rows"]
               env:
                 - name: ALLUVIA_SPEC
-                  value: "gs://shop-data-dev-shop-alluvia-specs/orders/b2fbdae4909fa56710a9f8cc376f2f14d287e6d0d3d98d5adf6f8b79fed5de60/job.json"
+                  value: "gs://shop-data-dev-shop-alluvia-specs/orders/943a1afbbea9a634b13ff3deb6e1e9e6225464d3887d74aa914cfcd9000d4369/job.json"
                 - name: "ALLUVIA_HASH_KEY"
                   valueFrom:
                     secretKeyRef:

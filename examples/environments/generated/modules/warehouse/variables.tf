@@ -84,3 +84,9 @@ variable "tables" {
     error_message = "A partition's type is DAY, MONTH or YEAR."
   }
 }
+
+variable "other_views" {
+  description = "More views of the landing tables, by name: those of all versions, and the unified ones."
+  type        = map(object({ description = string, schema = string, ddl = string }))
+  default     = {}
+}

@@ -23,7 +23,7 @@ spec:
               args: ["status", "--check"]
               env:
                 - name: ALLUVIA_SPEC
-                  value: "gs://shop-data-prod-shop-alluvia-specs/orders/38e666a3a1f3762a5ea4e78fd1df0a643d1a1bc02e3736575ebd564afa0f4121/job.json"
+                  value: "gs://shop-data-prod-shop-alluvia-specs/orders/0d0a36602afdec15b18780611b6d64257f0d910f8ae32ad0339073f26bf5f732/job.json"
                 - name: "ALLUVIA_HASH_KEY"
                   valueFrom:
                     secretKeyRef:

@@ -23,7 +23,7 @@ spec:
               args: ["status", "--check"]
               env:
                 - name: ALLUVIA_SPEC
-                  value: "gs://my-project-shop-alluvia-specs/customers/868987faeede5c62e19d811d50ad481af5a6790815abf22fc2d4e1eba69c6c65/job.json"
+                  value: "gs://my-project-shop-alluvia-specs/customers/da04ef3935fa75cbed518316fce0a246c8dd65cabcf5ff0e6550e511aa8825e9/job.json"
                 - name: "MONGODB_URI"
                   valueFrom:
                     secretKeyRef:

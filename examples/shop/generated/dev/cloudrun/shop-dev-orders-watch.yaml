@@ -23,7 +23,7 @@ spec:
               args: ["status", "--check"]
               env:
                 - name: ALLUVIA_SPEC
-                  value: "gs://my-project-shop-alluvia-specs/orders/82ba8b4f8927b63589dd6dddf83317e08b4146d4cf739e66f3825c73710cdf5c/job.json"
+                  value: "gs://my-project-shop-alluvia-specs/orders/a37e7276d84c88b265ff23dc336a86a62451d0c859c0caaac08fca555840b302/job.json"
                 - name: "MONGODB_URI"
                   valueFrom:
                     secretKeyRef:

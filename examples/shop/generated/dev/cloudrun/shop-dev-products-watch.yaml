@@ -23,7 +23,7 @@ spec:
               args: ["status", "--check"]
               env:
                 - name: ALLUVIA_SPEC
-                  value: "gs://my-project-shop-alluvia-specs/products/f756fb7fa3979dfc6d704b1133c01fec27623af2650ced7cae6f18310b9d1587/job.json"
+                  value: "gs://my-project-shop-alluvia-specs/products/a23e70a780d2a70c45e17cd74129ded27800c810ae492e436202afcc475646e4/job.json"
                 - name: "MONGODB_URI"
                   valueFrom:
                     secretKeyRef:

@@ -63,3 +63,25 @@ resource "google_bigquery_table" "view" {
     use_legacy_sql = false
   }
 }
+
+resource "google_bigquery_table" "other_view" {
+  # checkov:skip=CKV_GCP_80:A view holds no data.
+  # checkov:skip=CKV_GCP_121:The same.
+  for_each = var.other_views
+
+  project     = var.project
+  dataset_id  = google_bigquery_dataset.landing.dataset_id
+  table_id    = each.key
+  description = each.value.description
+  labels      = var.labels
+  schema      = each.value.schema
+
+  deletion_protection = false
+
+  view {
+    query          = regex(local.query_of_view, replace(each.value.ddl, "\r\n", "\n"))[0]
+    use_legacy_sql = false
+  }
+
+  depends_on = [google_bigquery_table.landing]
+}

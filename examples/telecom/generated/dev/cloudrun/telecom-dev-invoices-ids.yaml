@@ -27,7 +27,7 @@ spec:
               args: ["reconcile", "--scheduled", "--level", "ids", "--repair"]
               env:
                 - name: ALLUVIA_SPEC
-                  value: "gs://telecom-data-dev-telecom-alluvia-specs/invoices/17b45e02c4770095f16626bde1bab61276f3d976f408bed2e251a8c4e5600690/job.json"
+                  value: "gs://telecom-data-dev-telecom-alluvia-specs/invoices/c6f5458db2d07a18fbdc82cb0bd3ec70c846fbd9a0282bdc3e8edb3cf1b9d07e/job.json"
                 - name: "MONGODB_URI"
                   valueFrom:
                     secretKeyRef:

@@ -27,7 +27,7 @@ spec:
               args: ["sync", "--scheduled"]
               env:
                 - name: ALLUVIA_SPEC
-                  value: "gs://telecom-data-dev-telecom-alluvia-specs/plans/27d5f86fd6768c18057a889c86990373b75e22dd90676fc9311ba1c856988d6c/job.json"
+                  value: "gs://telecom-data-dev-telecom-alluvia-specs/plans/b228209d2556bbd351e8e68ce7df00657d7b882100442aee009e2042dc299b7d/job.json"
                 - name: "MONGODB_URI"
                   valueFrom:
                     secretKeyRef:

@@ -27,7 +27,7 @@ spec:
               args: ["status", "--check"]
               env:
                 - name: ALLUVIA_SPEC
-                  value: "gs://telecom-data-dev-telecom-alluvia-specs/subscribers/1fa87c5e9ece695014ddc998d972e935eb9fd91e4cfaf2512be90f9ca2f971bd/job.json"
+                  value: "gs://telecom-data-dev-telecom-alluvia-specs/subscribers/67761834b4a7f037a9d6193ee8fe0ba5aed433197e3acaf1f4d567e318438cf8/job.json"
                 - name: "ALLUVIA_HASH_KEY"
                   valueFrom:
                     secretKeyRef:

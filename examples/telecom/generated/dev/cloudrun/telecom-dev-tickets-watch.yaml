@@ -27,7 +27,7 @@ spec:
               args: ["status", "--check"]
               env:
                 - name: ALLUVIA_SPEC
-                  value: "gs://telecom-data-dev-telecom-alluvia-specs/tickets/3b5686ad4018d518426920eebd41967cb645d800a523f83e5b9f20437895aba4/job.json"
+                  value: "gs://telecom-data-dev-telecom-alluvia-specs/tickets/d8982c199c5974be40da90b9320a566fcaf8201645e03e7f950afbb3789f0a73/job.json"
                 - name: "MONGODB_URI"
                   valueFrom:
                     secretKeyRef:

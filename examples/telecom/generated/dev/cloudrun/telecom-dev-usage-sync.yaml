@@ -27,7 +27,7 @@ spec:
               args: ["sync", "--scheduled"]
               env:
                 - name: ALLUVIA_SPEC
-                  value: "gs://telecom-data-dev-telecom-alluvia-specs/usage/db2d5041975ffbdfe97c702da733011774ae674839364ed4ba8bb62645e3b3aa/job.json"
+                  value: "gs://telecom-data-dev-telecom-alluvia-specs/usage/ee832d9238cbb0ca89bf158c5f9de6a489d58240026b58f4f54d8c235f91d854/job.json"
                 - name: "ALLUVIA_HASH_KEY"
                   valueFrom:
                     secretKeyRef:

@@ -117,7 +117,7 @@ variable "policy_tags" {
 variable "jobs" {
   description = <<-TEXT
     The jobs of each landing table, by the table's name. Each of `runs` is a Cloud Run job, which Cloud Scheduler starts if it
-    has a schedule, and else Composer. `spec` is the text of their spec, and `sql` the text of each file that they run.
+    has a schedule, and else Composer or a person. `spec` is the text of their spec, and `sql` the text of each file that they run.
     `secrets` maps a variable to the id of an existing secret.
   TEXT
   type = map(object({

@@ -28,7 +28,7 @@ spec:
               args: ["status", "--check"]
               env:
                 - name: ALLUVIA_SPEC
-                  value: "gs://telecom-data-prod-telecom-alluvia-specs/invoices/14346732a87bf1c4b179524f52635c5df84ff17086a6a56130df1ef5b1158774/job.json"
+                  value: "gs://telecom-data-prod-telecom-alluvia-specs/invoices/546cd842a41e1087af40124d605a0644330917bd3bd89710fb253660a1401f7c/job.json"
                 - name: "MONGODB_URI"
                   valueFrom:
                     secretKeyRef:

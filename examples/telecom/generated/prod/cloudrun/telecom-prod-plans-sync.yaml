@@ -28,7 +28,7 @@ spec:
               args: ["sync", "--scheduled"]
               env:
                 - name: ALLUVIA_SPEC
-                  value: "gs://telecom-data-prod-telecom-alluvia-specs/plans/d7cc2fcb2f2460106dfa1092bf7367776f3db8b138e29ab9cecf4f24fb1fcb05/job.json"
+                  value: "gs://telecom-data-prod-telecom-alluvia-specs/plans/8671eca6394f6420a40122f63ad5cc4c734057b08a36dae339edebb39bc71bee/job.json"
                 - name: "MONGODB_URI"
                   valueFrom:
                     secretKeyRef:

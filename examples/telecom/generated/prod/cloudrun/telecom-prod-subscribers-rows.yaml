@@ -28,7 +28,7 @@ spec:
               args: ["reconcile", "--scheduled", "--level", "rows", "--repair"]
               env:
                 - name: ALLUVIA_SPEC
-                  value: "gs://telecom-data-prod-telecom-alluvia-specs/subscribers/c25da57293d4a5bba8916124e3499dd884e197d8cb76655a6e165367501234d1/job.json"
+                  value: "gs://telecom-data-prod-telecom-alluvia-specs/subscribers/83cf3dfcee87b8cdfb2dec7aa4577b76c27165744e3938a92b6c71b5e8634c16/job.json"
                 - name: "ALLUVIA_HASH_KEY"
                   valueFrom:
                     secretKeyRef:

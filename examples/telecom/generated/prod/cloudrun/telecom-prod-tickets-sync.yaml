@@ -28,7 +28,7 @@ spec:
               args: ["sync", "--scheduled"]
               env:
                 - name: ALLUVIA_SPEC
-                  value: "gs://telecom-data-prod-telecom-alluvia-specs/tickets/1357520662d1719de06c3144f1d43218b55da4762a822dbf76b10ec977c04d6c/job.json"
+                  value: "gs://telecom-data-prod-telecom-alluvia-specs/tickets/a2203b623b70ad9b37c3404acc5b7d61f222626578af5ad3851e733508eeefbc/job.json"
                 - name: "MONGODB_URI"
                   valueFrom:
                     secretKeyRef:

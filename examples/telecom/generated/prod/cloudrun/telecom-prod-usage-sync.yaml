@@ -28,7 +28,7 @@ spec:
               args: ["sync", "--scheduled"]
               env:
                 - name: ALLUVIA_SPEC
-                  value: "gs://telecom-data-prod-telecom-alluvia-specs/usage/fbf8412419faf78628cf39875fcdf5e098be7596f0bedc563da01c2c17b9c977/job.json"
+                  value: "gs://telecom-data-prod-telecom-alluvia-specs/usage/d3f2dc3df52ed9138300f0ff8299648ea8a17d6506267c2fb325d797c744eca5/job.json"
                 - name: "ALLUVIA_HASH_KEY"
                   valueFrom:
                     secretKeyRef:

@@ -42,38 +42,45 @@ def execute(task_id: str, job: str, timeout_seconds: int) -> CloudRunExecuteJobO
 
 
 with dag("alluvia_telecom_qa_sync", "0 */6 * * *"):
-    execute("sync_invoices", "telecom-qa-invoices-sync", 43800)
-    execute("sync_subscribers", "telecom-qa-subscribers-sync", 43800)
-    execute("sync_tickets", "telecom-qa-tickets-sync", 43800)
-    execute("sync_usage", "telecom-qa-usage-sync", 43800)
+    sync_invoices = execute("sync_invoices", "telecom-qa-invoices-sync", 43800)
+    sync_subscribers = execute("sync_subscribers", "telecom-qa-subscribers-sync", 43800)
+    sync_tickets = execute("sync_tickets", "telecom-qa-tickets-sync", 43800)
+    sync_usage = execute("sync_usage", "telecom-qa-usage-sync", 43800)
 
 with dag("alluvia_telecom_qa_invoices_ids", "7 0 * * *"):
-    sync = execute("sync_invoices", "telecom-qa-invoices-sync", 43800)
-    sync >> execute("ids_invoices", "telecom-qa-invoices-ids", 43800)
+    sync_invoices = execute("sync_invoices", "telecom-qa-invoices-sync", 43800)
+    ids_invoices = execute("ids_invoices", "telecom-qa-invoices-ids", 43800)
+    sync_invoices >> ids_invoices
 
 with dag("alluvia_telecom_qa_invoices_rows", "7 4 * * 0"):
-    sync = execute("sync_invoices", "telecom-qa-invoices-sync", 43800)
-    sync >> execute("rows_invoices", "telecom-qa-invoices-rows", 43800)
+    sync_invoices = execute("sync_invoices", "telecom-qa-invoices-sync", 43800)
+    rows_invoices = execute("rows_invoices", "telecom-qa-invoices-rows", 43800)
+    sync_invoices >> rows_invoices
 
 with dag("alluvia_telecom_qa_plans_sync", "0 5 * * *"):
-    execute("sync_plans", "telecom-qa-plans-sync", 43800)
+    sync_plans = execute("sync_plans", "telecom-qa-plans-sync", 43800)
 
 with dag("alluvia_telecom_qa_plans_rows", "26 4 * * 0"):
-    sync = execute("sync_plans", "telecom-qa-plans-sync", 43800)
-    sync >> execute("rows_plans", "telecom-qa-plans-rows", 43800)
+    sync_plans = execute("sync_plans", "telecom-qa-plans-sync", 43800)
+    rows_plans = execute("rows_plans", "telecom-qa-plans-rows", 43800)
+    sync_plans >> rows_plans
 
 with dag("alluvia_telecom_qa_subscribers_ids", "35 2 * * *"):
-    sync = execute("sync_subscribers", "telecom-qa-subscribers-sync", 43800)
-    sync >> execute("ids_subscribers", "telecom-qa-subscribers-ids", 43800)
+    sync_subscribers = execute("sync_subscribers", "telecom-qa-subscribers-sync", 43800)
+    ids_subscribers = execute("ids_subscribers", "telecom-qa-subscribers-ids", 43800)
+    sync_subscribers >> ids_subscribers
 
 with dag("alluvia_telecom_qa_subscribers_rows", "35 6 * * 0"):
-    sync = execute("sync_subscribers", "telecom-qa-subscribers-sync", 43800)
-    sync >> execute("rows_subscribers", "telecom-qa-subscribers-rows", 43800)
+    sync_subscribers = execute("sync_subscribers", "telecom-qa-subscribers-sync", 43800)
+    rows_subscribers = execute("rows_subscribers", "telecom-qa-subscribers-rows", 43800)
+    sync_subscribers >> rows_subscribers
 
 with dag("alluvia_telecom_qa_tickets_rows", "24 6 * * 0"):
-    sync = execute("sync_tickets", "telecom-qa-tickets-sync", 43800)
-    sync >> execute("rows_tickets", "telecom-qa-tickets-rows", 43800)
+    sync_tickets = execute("sync_tickets", "telecom-qa-tickets-sync", 43800)
+    rows_tickets = execute("rows_tickets", "telecom-qa-tickets-rows", 43800)
+    sync_tickets >> rows_tickets
 
 with dag("alluvia_telecom_qa_usage_rows", "8 6 * * 0"):
-    sync = execute("sync_usage", "telecom-qa-usage-sync", 43800)
-    sync >> execute("rows_usage", "telecom-qa-usage-rows", 43800)
+    sync_usage = execute("sync_usage", "telecom-qa-usage-sync", 43800)
+    rows_usage = execute("rows_usage", "telecom-qa-usage-rows", 43800)
+    sync_usage >> rows_usage

@@ -27,7 +27,7 @@ spec:
               args: ["sync", "--scheduled"]
               env:
                 - name: ALLUVIA_SPEC
-                  value: "gs://telecom-data-qa-telecom-alluvia-specs/invoices/425331bcb41656a72de93ea85184501d10db08e8cdb008aeca99a21ca0c7c0aa/job.json"
+                  value: "gs://telecom-data-qa-telecom-alluvia-specs/invoices/15abc6b9aea55fa7b63fe24cdb68c3d48ae93ff1467f0dd81163a960884b653e/job.json"
                 - name: "MONGODB_URI"
                   valueFrom:
                     secretKeyRef:

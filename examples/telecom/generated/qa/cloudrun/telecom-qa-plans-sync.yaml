@@ -27,7 +27,7 @@ spec:
               args: ["sync", "--scheduled"]
               env:
                 - name: ALLUVIA_SPEC
-                  value: "gs://telecom-data-qa-telecom-alluvia-specs/plans/fde6c3dd17ede1aff5ae60803b1b577e4f2ffdcc3acb1d747d4c2233473eef68/job.json"
+                  value: "gs://telecom-data-qa-telecom-alluvia-specs/plans/34222fe1580b44584286b017e42413a6a5ffcc387cd4ff85a6e2642910aeb569/job.json"
                 - name: "MONGODB_URI"
                   valueFrom:
                     secretKeyRef:

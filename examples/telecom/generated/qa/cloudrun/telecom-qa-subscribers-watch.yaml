@@ -27,7 +27,7 @@ spec:
               args: ["status", "--check"]
               env:
                 - name: ALLUVIA_SPEC
-                  value: "gs://telecom-data-qa-telecom-alluvia-specs/subscribers/6fa519ae9a3335b7a71948833bcd07b087f201f8a7774f954b57101a6191c1cd/job.json"
+                  value: "gs://telecom-data-qa-telecom-alluvia-specs/subscribers/df7b333276be317ad49ede7c92c7c8ea982c5d04fbbebc98971168eb2c0734da/job.json"
                 - name: "ALLUVIA_HASH_KEY"
                   valueFrom:
                     secretKeyRef:

@@ -27,7 +27,7 @@ spec:
               args: ["reconcile", "--scheduled", "--level", "rows"]
               env:
                 - name: ALLUVIA_SPEC
-                  value: "gs://telecom-data-qa-telecom-alluvia-specs/usage/24f94f08ab662ecd3496601c3d0c05e6379203d85e6a9a634bbc9dbd897aa81d/job.json"
+                  value: "gs://telecom-data-qa-telecom-alluvia-specs/usage/0b13ebe6e3236358486bc6c3edb355ef698672318327390b19efe1e7247b09b9/job.json"
                 - name: "ALLUVIA_HASH_KEY"
                   valueFrom:
                     secretKeyRef:

@@ -11,6 +11,7 @@
 --   @outcome      STRING
 --   @code         STRING
 --   @message      STRING
+--   @reference    STRING
 --   @read_rows INT64
 --   @extracted_rows INT64
 --   @loaded_rows INT64
@@ -113,6 +114,11 @@ UPDATE `my-project.shop_alluvia.state_orders` AS state
 SET `version` = @version + 1, `position` = @position, `table_rows` = @table_rows, `run_id` = @run_id, `updated_at` = CURRENT_TIMESTAMP()
 WHERE state.`version` = @version;
 
+-- name: count_versions
+-- The rows beyond one for each document, which `history = "scd2"` leaves behind.
+SELECT IFNULL(SUM(d.`own_rows` - 1), 0) AS `versions`
+FROM (SELECT COUNT(*) AS `own_rows` FROM `my-project.shop.orders` AS t GROUP BY t.`_id`, t.`_id_type`) AS d;
+
 -- name: audit
 INSERT INTO `my-project.shop_alluvia.audit` (
   `table_name`, `run_id`, `command`, `levers`, `actor`, `started_at`, `finished_at`, `outcome`, `code`, `message`,
@@ -133,3 +139,11 @@ LIMIT 1;
 SELECT UNIX_MILLIS(MAX(a.`finished_at`)) AS `finished`
 FROM `my-project.shop_alluvia.audit` AS a
 WHERE a.`table_name` = 'orders' AND a.`outcome` IN ('synced', 'unchanged');
+
+-- name: reference_runs
+-- When the sync of a table that this one refers to last ended in each way.
+SELECT a.`outcome`, UNIX_MILLIS(MAX(a.`finished_at`)) AS `finished`
+FROM `my-project.shop_alluvia.audit` AS a
+WHERE a.`table_name` = @reference AND a.`command` = 'sync' AND a.`outcome` NOT IN ('idle', 'busy', 'overtaken')
+GROUP BY a.`outcome`
+ORDER BY `finished` DESC;

@@ -6,6 +6,7 @@
 --   @listed    STRING  those of them that no run may load again
 --   @hash_key  STRING  the fingerprint of the key that `_id` is hashed with, or ''
 --   @deleted   BOOL    also remove the rows of deleted documents
+--   @versions  BOOL    also remove every version that has ended
 --   @version   INT64
 --   @position  STRING
 --   @run_id    STRING
@@ -37,7 +38,7 @@ COMMIT TRANSACTION;
 SELECT r.`erased_rows` FROM removed AS r;
 
 -- name: erase_copies
--- This and the next are run for each table that was kept, with that table's name in the place of this one's.
+-- This and those below are run for each table that was kept, with that table's name in the place of this one's.
 DELETE FROM `telecom-data-dev.telecom.invoices` AS t WHERE TO_HEX(SHA256(CONCAT(t.`_id_type`, ':', t.`_id`))) IN UNNEST(SPLIT(@keys)) OR (@deleted AND t.`_deleted_at` IS NOT NULL);
 
 -- name: find_payloads

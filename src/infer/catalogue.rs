@@ -1,0 +1,30 @@
+//! A table whose source declares its columns gets them all, with the declared types. The sample has no say in those.
+
+use super::{Evidence, Taken};
+use crate::path::FieldPath;
+use crate::schema::{Catalogue, Decisions, KeyColumn, ViewField, ViewType};
+
+pub(super) fn extend(evidence: Evidence, catalogue: &Catalogue, decisions: &mut Decisions, taken: &mut Taken) {
+    decisions.view.iter().flat_map(|field| &field.name).for_each(|name| taken.add(name, None));
+    for declared in &catalogue.columns {
+        let path = FieldPath::key(&declared.name);
+        if path.is_id() || decisions.view.iter().any(|field| field.path == path) {
+            continue;
+        }
+        let (name, r#type) = (taken.name_for(&path), declared.r#type);
+        decisions.view.push(ViewField {
+            path: path.clone(),
+            name: Some(name.clone()),
+            r#type: ViewType::Scalar(r#type),
+        });
+        if !taken.columns.contains(&path) && !evidence.config.is_masked(&path) {
+            let role = if catalogue.key.contains(&declared.name) { ", in its key" } else { "" };
+            decisions.columns.push(KeyColumn {
+                name,
+                path,
+                r#type,
+                reason: format!("In MySQL: {}{role}.", declared.r#as),
+            });
+        }
+    }
+}

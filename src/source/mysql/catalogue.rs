@@ -1,0 +1,132 @@
+//! What MySQL's catalogue says about a table: its columns, its key, its indexes and the tables that it refers to.
+
+use indexmap::IndexMap;
+
+use super::column::Column;
+use super::connection::Connection;
+use crate::diagnostic::{Error, Result};
+use crate::kind::Kind;
+use crate::path::FieldPath;
+use crate::quote;
+use crate::schema::{Catalogue, CollectionKind, Declared, Facts, Index};
+use crate::source::metadata::Metadata;
+use crate::source::no_such_collection;
+
+/// The code of the error for a table that cannot be loaded.
+pub const UNFIT: &str = "unfit-table";
+
+pub struct Layout {
+    /// Qualified and quoted.
+    pub table: String,
+    pub columns: Vec<Column>,
+    /// The places of the key's columns.
+    pub key: Vec<usize>,
+    /// Its engine has transactions, and so snapshots.
+    pub has_snapshots: bool,
+    indexes: Vec<Index>,
+    refers_to: Vec<String>,
+}
+
+/// The tables and views, sorted.
+pub fn names(connection: &mut Connection, database: &str) -> Result<Vec<String>> {
+    let query =
+        format!("SELECT TABLE_NAME FROM information_schema.TABLES WHERE TABLE_SCHEMA = {}", quote::mysql(database));
+    let mut names = connection.texts(&query)?.concat();
+    names.sort();
+    Ok(names)
+}
+
+impl Layout {
+    pub fn read(connection: &mut Connection, database: &str, name: &str) -> Result<Self> {
+        let own = format!("TABLE_SCHEMA = {} AND TABLE_NAME = {}", quote::mysql(database), quote::mysql(name));
+        let mut ask = |what: &str, from: &str, rest: &str| {
+            connection.texts(&format!("SELECT {what} FROM information_schema.{from} WHERE {own} {rest}"))
+        };
+        let engine = ask("TABLE_TYPE, TRANSACTIONS", "TABLES LEFT JOIN information_schema.ENGINES USING (ENGINE)", "")?;
+        let Some(engine) = engine.first() else {
+            let source = format!("the database {}", quote::inline(database));
+            return Err(no_such_collection(&source, name, &names(connection, database)?));
+        };
+        let columns = ask(Column::FACTS, "COLUMNS", "ORDER BY ORDINAL_POSITION")?;
+        let columns = Vec::from_iter(columns.into_iter().filter_map(|facts| facts.try_into().ok()).map(Column::new));
+        let mut indexes: IndexMap<String, (bool, Vec<Option<usize>>)> = IndexMap::new();
+        for part in ask("INDEX_NAME, NON_UNIQUE, COLUMN_NAME", "STATISTICS", "ORDER BY INDEX_NAME, SEQ_IN_INDEX")? {
+            let place = columns.iter().position(|column| column.name == part[2]);
+            indexes.entry(part[0].clone()).or_insert((part[1] == "0", Vec::new())).1.push(place);
+        }
+        // An index on an expression has no column.
+        let mut indexes = Vec::from_iter(indexes.into_iter().filter_map(|(name, (unique, places))| {
+            Some((name, unique, places.into_iter().collect::<Option<Vec<_>>>()?))
+        }));
+        indexes.sort_by_key(|(name, ..)| name != "PRIMARY");
+        let refers_to = ask(
+            "DISTINCT REFERENCED_TABLE_NAME",
+            "KEY_COLUMN_USAGE",
+            "AND REFERENCED_TABLE_SCHEMA = TABLE_SCHEMA ORDER BY 1",
+        )?;
+
+        // The catalogue leaves out the columns that this user may not read. In a transaction, this also holds ALTER off.
+        let table = format!("{}.{}", quote::mysql_name(database), quote::mysql_name(name));
+        let is_key = |(_, unique, places): &&(String, bool, Vec<usize>)| {
+            *unique && places.iter().all(|place| !columns[*place].nullable)
+        };
+        let Some((.., key)) = indexes.iter().find(is_key).cloned() else {
+            let what = if engine[0] == "VIEW" {
+                "a view has no key"
+            } else {
+                "it has no primary key, and no unique key without NULLs"
+            };
+            return Err(Error::input(UNFIT, format!("{what}, so its rows cannot be told apart"))
+                .help("copy it into a table with an AUTO_INCREMENT primary key, and load that"));
+        };
+        if columns.iter().enumerate().any(|(place, column)| column.name == "_id" && key != [place]) {
+            return Err(Error::input(UNFIT, "it has a column `_id` that is not its key")
+                .help("rename that column in a copy of the table"));
+        }
+        connection.texts(&format!("SELECT * FROM {table} LIMIT 0"))?;
+
+        let index = |(_, unique, places): (String, bool, Vec<usize>)| Index {
+            keys: places.iter().map(|place| FieldPath::key(&columns[*place].name)).collect(),
+            unique,
+            ranged: true,
+        };
+        let mut indexes = Vec::from_iter(indexes.into_iter().map(index));
+        indexes.sort();
+        indexes.dedup();
+        Ok(Self { table, key, has_snapshots: engine[1] == "YES", indexes, refers_to: refers_to.concat(), columns })
+    }
+
+    pub fn key_columns(&self) -> impl Iterator<Item = &Column> {
+        self.key.iter().map(|place| &self.columns[*place])
+    }
+
+    pub fn key_names(&self) -> Vec<String> {
+        self.key_columns().map(|column| column.name.clone()).collect()
+    }
+
+    pub(in crate::source) fn metadata(&self) -> Metadata {
+        let path = |column: &Column| FieldPath::key(&column.name);
+        let declared = |column: &Column| Declared {
+            name: column.name.clone(),
+            r#as: column.declared.clone(),
+            r#type: column.r#type(),
+        };
+        let facts = Facts {
+            kind: CollectionKind::Table,
+            change_streams: Some(false),
+            indexes: Some(self.indexes.clone()),
+            required: self.columns.iter().filter(|column| !column.nullable).map(path).collect(),
+            catalogue: Some(Catalogue {
+                key: self.key_names(),
+                has_snapshots: self.has_snapshots,
+                refers_to: self.refers_to.clone(),
+                columns: self.columns.iter().map(declared).collect(),
+            }),
+            ..Facts::default()
+        };
+        let id =
+            (FieldPath::id(), vec![if let [only] = self.key[..] { self.columns[only].kind() } else { Kind::Object }]);
+        let declared = self.columns.iter().map(|column| (path(column), vec![column.kind()]));
+        Metadata { facts, declared: declared.chain([id]).collect(), ..Metadata::default() }
+    }
+}

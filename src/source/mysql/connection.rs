@@ -1,0 +1,136 @@
+//! A connection to MySQL, with a session in which the server spells every value in one way.
+
+use std::mem::ManuallyDrop;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use mysql::prelude::Queryable;
+use mysql::{Conn, DriverError, OptsBuilder, SslOpts, Value};
+use percent_encoding::percent_decode_str;
+use url::Url;
+
+use crate::diagnostic::{Error, Result};
+use crate::source::Uri;
+use crate::{quote, runtime};
+
+/// What the server's own settings could otherwise change: times, padding, the rows of a result, and how long the
+/// server waits while a batch is merged.
+const SESSION: &str = "SET NAMES utf8mb4, time_zone = '+00:00', sql_mode = 'ALLOW_INVALID_DATES', \
+                       sql_select_limit = 18446744073709551615, sql_auto_is_null = 0, autocommit = 1, \
+                       net_write_timeout = 86400, wait_timeout = 86400";
+
+/// A row's values as the server sends them.
+pub type Cells = Vec<Option<Vec<u8>>>;
+
+/// Where the server is, or why that is not known. Only a read needs it, so a loaded table outlives its server.
+#[derive(Clone)]
+pub struct Connector {
+    pub uri: Result<Uri>,
+    /// Where the connection string names none.
+    pub database: Option<String>,
+}
+
+pub struct Connection {
+    conn: Conn,
+    pub database: String,
+}
+
+fn invalid(message: &str) -> Error {
+    Error::input("invalid-uri", message).help(
+        "write mysql://USER:PASSWORD@HOST:PORT/DATABASE, with the password percent-encoded; after `?` it takes `ssl-mode` and `ssl-ca`",
+    )
+}
+
+/// The TLS settings, as MySQL's own client reads them, and whether a server without TLS will do.
+fn security(url: &Url) -> Result<(Option<SslOpts>, bool)> {
+    let (mut mode, mut authority) = (None, None);
+    for (key, value) in url.query_pairs() {
+        match &*key {
+            "ssl-mode" => mode = Some(value.to_uppercase()),
+            "ssl-ca" => authority = Some(PathBuf::from(&*value)),
+            _ => return Err(invalid("the connection string has an option that Alluvia does not know")),
+        }
+    }
+    let mode = mode.as_deref().unwrap_or(if authority.is_some() { "VERIFY_CA" } else { "PREFERRED" });
+    let verified = SslOpts::default().with_root_cert_path(authority);
+    let settings = match mode {
+        "DISABLED" => None,
+        "PREFERRED" | "REQUIRED" => Some(verified.with_danger_accept_invalid_certs(true)),
+        "VERIFY_CA" => Some(verified.with_danger_skip_domain_validation(true)),
+        "VERIFY_IDENTITY" => Some(verified),
+        _ => return Err(invalid("`ssl-mode` is DISABLED, PREFERRED, REQUIRED, VERIFY_CA or VERIFY_IDENTITY")),
+    };
+    Ok((settings, mode == "PREFERRED"))
+}
+
+impl Connector {
+    pub fn connect(&self) -> Result<Connection> {
+        let url = Url::parse(&self.uri.clone()?.0).ok().filter(|url| url.scheme() == "mysql" && url.has_host());
+        let url = url.ok_or_else(|| invalid("the connection string is not one for MySQL"))?;
+        let decoded = |text: &str| percent_decode_str(text).decode_utf8_lossy().into_owned();
+        let named = Some(decoded(url.path().trim_matches('/'))).filter(|name| !name.is_empty());
+        let database =
+            named.or(self.database.clone()).ok_or_else(|| invalid("the connection string names no database"))?;
+        let (tls, is_optional) = security(&url)?;
+        let options = OptsBuilder::new()
+            .ip_or_hostname(url.host_str())
+            .tcp_port(url.port().unwrap_or(3306))
+            .user(Some(decoded(url.username())))
+            .pass(url.password().map(decoded))
+            .prefer_socket(false)
+            // On Cloud Run, the first connection through a VPC can take over a minute.
+            .tcp_connect_timeout(Some(Duration::from_secs(if runtime::is_cloud_run() { 120 } else { 15 })))
+            // A NAT forgets a connection that is silent while a batch is merged.
+            .tcp_keepalive_time_ms(Some(60_000))
+            .max_allowed_packet(Some(1 << 30))
+            .init(vec![SESSION, "SET SESSION TRANSACTION ISOLATION LEVEL REPEATABLE READ"]);
+        let conn = match Conn::new(options.clone().ssl_opts(tls)) {
+            Err(mysql::Error::DriverError(DriverError::TlsNotSupported)) if is_optional => Conn::new(options),
+            outcome => outcome,
+        };
+        Ok(Connection { conn: conn.map_err(failure)?, database })
+    }
+}
+
+/// The server's own text for an error may repeat a key.
+fn failure(cause: mysql::Error) -> Error {
+    let error = |message: String| Error::outside("mysql", quote::text(&message));
+    match cause {
+        mysql::Error::MySqlError(reply) => match reply.code {
+            1045 => error("MySQL did not accept the credentials".to_owned()).help("check the user and the password"),
+            1044 | 1142 | 1143 => error("MySQL refused: the user may not read the whole table".to_owned())
+                .help("give the user SELECT on the table, with all of its columns"),
+            code => error(format!("MySQL answered with error {code} (SQLSTATE {})", reply.state))
+                .help(format!("`perror {code}` says what that is; a load goes on from where it was")),
+        },
+        cause => error(format!("cannot read from MySQL: {cause}"))
+            .help("check the host, the port and `ssl-mode`; a load goes on from where it was"),
+    }
+}
+
+impl Connection {
+    /// Hands over the rows one by one, as they arrive. After an error, the connection is of no use.
+    pub fn each(&mut self, sql: &str, each: &mut dyn FnMut(Cells) -> Result<()>) -> Result<()> {
+        // Dropping a result reads the rest of it.
+        let mut rows = ManuallyDrop::new(self.conn.query_iter(sql).map_err(failure)?);
+        for row in rows.by_ref() {
+            let cell = |value| if let Value::Bytes(bytes) = value { Some(bytes) } else { None };
+            each(row.map_err(failure)?.unwrap().into_iter().map(cell).collect())?;
+        }
+        drop(ManuallyDrop::into_inner(rows));
+        // The server gives NULL for an expression that is too long, and only warns.
+        const TOO_LONG: &str = "1301";
+        let is_cut = self.conn.warnings() > 0 && self.texts("SHOW WARNINGS")?.iter().any(|row| row[1] == TOO_LONG);
+        let error =
+            || Error::outside("mysql", "a row is longer than the server's `max_allowed_packet`").help("raise that");
+        if is_cut { Err(error()) } else { Ok(()) }
+    }
+
+    /// A small result, with nothing for NULL.
+    pub fn texts(&mut self, sql: &str) -> Result<Vec<Vec<String>>> {
+        let text = |value| {
+            if let Value::Bytes(bytes) = value { String::from_utf8_lossy(&bytes).into_owned() } else { String::new() }
+        };
+        self.conn.query_map(sql, |row: mysql::Row| row.unwrap().into_iter().map(text).collect()).map_err(failure)
+    }
+}

@@ -1,0 +1,263 @@
+//! One view over two tables, with every mapping checked against what those tables have.
+
+use indexmap::IndexSet;
+
+use super::{Leaf, Shape, Table, ViewColumn, order};
+use crate::config::{self, ConfigFile, Deletes, Key, Mapped};
+use crate::diagnostic::{self, Error, Result, Warning};
+use crate::kind::ColumnType;
+use crate::name::{ColumnName, TableName};
+use crate::path::FieldPath;
+use crate::quote;
+
+pub struct Unified {
+    pub name: TableName,
+    /// The places of its two tables.
+    pub sides: [usize; 2],
+    pub columns: Vec<UnifiedColumn>,
+    /// The side whose row is shown for a key that both have. Without one, both rows are.
+    pub prefer: Option<usize>,
+}
+
+pub struct UnifiedColumn {
+    pub name: String,
+    pub r#type: ColumnType,
+    pub is_key: bool,
+    /// For each side that has it: the field of that table's view, and its type.
+    pub from: [Option<(ViewColumn, ColumnType)>; 2],
+}
+
+impl UnifiedColumn {
+    /// Where a side has it, as the config would spell that.
+    pub fn source(&self, side: usize) -> Option<String> {
+        self.from[side]
+            .as_ref()
+            .map(|(field, _)| field.path.as_ref().map_or_else(|| field.name.clone(), FieldPath::to_string))
+    }
+}
+
+struct Resolver<'a> {
+    file: &'a ConfigFile,
+    config: &'a config::Unified,
+    key: Key,
+    tables: [&'a Table; 2],
+}
+
+impl Unified {
+    pub(super) fn resolve(file: &ConfigFile, name: &TableName, tables: &[Table]) -> Result<Self> {
+        let (config, key) = (&file.unified[name], Key::top("unified").then(name));
+        let found = config.from.keys().map(|typed| order::find(file, tables, typed, &key.then("from").then(typed)));
+        let sides = match found.collect::<Result<Vec<_>>>()?[..] {
+            [first, second] if first != second => [first, second],
+            _ => {
+                return Err(refuse(
+                    file,
+                    &key.then("from"),
+                    "a unified view is over two collections",
+                    "give each a table under `from`",
+                ));
+            }
+        };
+        let resolver = Resolver { file, config, key, tables: sides.map(|place| &tables[place]) };
+        let names: IndexSet<&ColumnName> = config.from.values().flat_map(|mapping| mapping.keys()).collect();
+        resolver.check_names(&names)?;
+        let columns = names.iter().map(|name| resolver.column(name)).collect::<Result<_>>()?;
+        Ok(Self { name: name.clone(), sides, columns, prefer: resolver.prefer()? })
+    }
+
+    /// Says what happens to a key that both sides have.
+    pub fn rule(&self, tables: &[Table]) -> String {
+        let key =
+            Vec::from_iter(self.columns.iter().filter(|column| column.is_key).map(|column| &*column.name)).join(", ");
+        match self.prefer {
+            Some(side) => format!(
+                "Where both have the same {key}, only the row of {} counts, even if it is deleted.",
+                tables[self.sides[side]].name
+            ),
+            None => format!("Where both have the same {key}, both rows are shown."),
+        }
+    }
+
+    pub fn description(&self, tables: &[Table]) -> String {
+        let [first, second] = self.sides.map(|place| &tables[place].name);
+        format!("The live rows of {first} and of {second}, as one. {}", self.rule(tables))
+    }
+
+    pub(super) fn warning(&self, tables: &[Table]) -> Option<Warning> {
+        let table = Some(&tables[self.sides[self.prefer?]]).filter(|table| table.deletes == Deletes::Hard)?;
+        let message = format!(
+            "its deletes are hard, so in `{}` a deleted document gives way to the other table's row",
+            self.name
+        );
+        Some(Warning::about(&table.key, "unified-deletes", message))
+    }
+}
+
+fn refuse(file: &ConfigFile, key: &Key, message: impl Into<String>, help: impl Into<String>) -> Error {
+    file.point(key, Error::input("invalid-mapping", message).help(help))
+}
+
+impl Resolver<'_> {
+    fn check_names(&self, names: &IndexSet<&ColumnName>) -> Result<()> {
+        let Self { file, config, key, .. } = self;
+        if config.key.is_empty() {
+            return Err(refuse(
+                file,
+                &key.then("key"),
+                "the key has no column",
+                "name those that say that two rows are the same thing",
+            ));
+        }
+        let keys = config.key.iter().enumerate().map(|(index, name)| (key.then("key").then(index), name));
+        for (key, name) in keys.chain(config.types.keys().map(|name| (key.then("types").then(name), name))) {
+            if !names.contains(name) {
+                return Err(refuse(
+                    file,
+                    &key,
+                    format!("the view has no column `{name}`"),
+                    diagnostic::suggest(name, names, "map it under `from`"),
+                ));
+            }
+        }
+        let mut seen = IndexSet::new();
+        match names.iter().find(|name| !seen.insert(name.to_lowercase())) {
+            Some(name) => Err(refuse(
+                file,
+                &key.then("from"),
+                format!("`{name}` is spelled in two ways"),
+                "case does not tell names apart",
+            )),
+            None => Ok(()),
+        }
+    }
+
+    fn prefer(&self) -> Result<Option<usize>> {
+        let typed = &self.config.prefer;
+        let side = self.tables.iter().position(|table| table.key == *typed || *table.name == **typed);
+        if side.is_none() && typed != "both" {
+            let [first, second] = self.tables.map(|table| quote::string(&table.key));
+            let message = format!("{} is not one of the view's collections", quote::inline(typed));
+            return Err(refuse(
+                self.file,
+                &self.key.then("prefer"),
+                message,
+                format!("write {first}, {second} or \"both\""),
+            ));
+        }
+        Ok(side)
+    }
+
+    fn column(&self, name: &ColumnName) -> Result<UnifiedColumn> {
+        let is_key = self.config.key.contains(name);
+        let from = [self.field(0, name, is_key)?, self.field(1, name, is_key)?];
+        let (at, typed) = (self.at(1, name), self.config.types.get(name).copied());
+        let r#type = match (typed, &from) {
+            (_, [None, None]) => {
+                return Err(refuse(self.file, &at, format!("neither collection has `{name}`"), "remove it from both"));
+            }
+            (Some(r#type), _) | (None, &[Some((_, r#type)), None] | &[None, Some((_, r#type))]) => r#type,
+            (None, &[Some((_, first)), Some((_, second))]) => widest(first, second).ok_or_else(|| {
+                let message =
+                    format!("`{name}` is {first} in {} and {second} in {}", self.tables[0].name, self.tables[1].name);
+                refuse(
+                    self.file,
+                    &at,
+                    message,
+                    format!("say which it is to be, as in `types = {{ {name} = \"STRING\" }}`"),
+                )
+            })?,
+        };
+        if let Some((_, own)) = from.iter().flatten().find(|(_, own)| !casts(*own, r#type)) {
+            return Err(refuse(
+                self.file,
+                &self.key.then("types").then(name),
+                format!("BigQuery casts no {own} to {type}"),
+                "choose another type",
+            ));
+        }
+        if is_key && r#type == ColumnType::Json {
+            return Err(refuse(
+                self.file,
+                &at,
+                format!("`{name}` is JSON, which cannot be compared"),
+                "pin it with another type",
+            ));
+        }
+        let is_hashed = |side: usize| {
+            let (field, _) = from[side].as_ref()?;
+            let path = field.path.clone().or((field.name == "_id").then(FieldPath::id));
+            Some(self.tables[side].hash.iter().any(|mask| path.as_ref().is_some_and(|path| mask.covers(path))))
+        };
+        if is_hashed(0).zip(is_hashed(1)).is_some_and(|(first, second)| first != second) {
+            let message = format!("`{name}` is hashed in only one of the collections, so its values would never agree");
+            return Err(refuse(self.file, &at, message, "put it under `hash` in both"));
+        }
+        Ok(UnifiedColumn { name: name.to_string(), r#type, is_key, from })
+    }
+
+    fn at(&self, side: usize, name: &ColumnName) -> Key {
+        self.key.then("from").then(self.config.from.get_index(side).expect("there are two").0).then(name)
+    }
+
+    fn field(&self, side: usize, name: &ColumnName, is_key: bool) -> Result<Option<(ViewColumn, ColumnType)>> {
+        let (table, at) = (self.tables[side], self.at(side, name));
+        let refuse = |message: String, help: String| Err(refuse(self.file, &at, message, help));
+        let typed = match self.config.from[side].get(name) {
+            Some(Mapped::Path(typed)) => typed,
+            Some(Mapped::Absent(false)) if !is_key => return Ok(None),
+            _ => {
+                let otherwise = if is_key { "; it is in the key" } else { ", or false if the collection has none" };
+                return refuse(
+                    format!("`{name}` is not mapped for {}", quote::inline(&table.key)),
+                    format!("give its path{otherwise}"),
+                );
+            }
+        };
+        let mut fields = Vec::new();
+        scalars(&table.view, &mut fields);
+        fields.sort_by_key(|(field, _)| !matches!(field.shape, Shape::Column(_)));
+        let by_name = || table.view.iter().find(|field| FieldPath::key(&field.name) == *typed);
+        let found = fields.iter().find(|(field, _)| field.path.as_ref() == Some(typed));
+        match found.or_else(|| by_name().and_then(|named| fields.iter().find(|(field, _)| std::ptr::eq(*field, named))))
+        {
+            Some((field, r#type)) => Ok(Some(((*field).clone(), *r#type))),
+            None => refuse(
+                format!("the view of {} has no single value at {}", quote::inline(&table.key), typed.inline()),
+                diagnostic::suggest(
+                    &typed.to_string(),
+                    fields.iter().filter_map(|(field, _)| field.path.as_ref()),
+                    "it has no fields.",
+                ) + " A rare field can be pinned under `view`",
+            ),
+        }
+    }
+}
+
+/// The fields of a view that have one value a row, at any depth.
+fn scalars<'a>(fields: &'a [ViewColumn], found: &mut Vec<(&'a ViewColumn, ColumnType)>) {
+    for field in fields {
+        match &field.shape {
+            Shape::Column(r#type) | Shape::Scalar(Leaf { r#type, .. }) => found.push((field, *r#type)),
+            Shape::Struct(members) => scalars(members, found),
+            _ => {}
+        }
+    }
+}
+
+/// The one of two types that holds every value of the other.
+fn widest(first: ColumnType, second: ColumnType) -> Option<ColumnType> {
+    const WIDENING: [ColumnType; 3] = [ColumnType::Int64, ColumnType::Numeric, ColumnType::BigNumeric];
+    let rank = |r#type| WIDENING.iter().position(|own| *own == r#type);
+    if first == second { Some(first) } else { Some(WIDENING[rank(first)?.max(rank(second)?)]) }
+}
+
+fn casts(from: ColumnType, to: ColumnType) -> bool {
+    use ColumnType::{BigNumeric, Bool, Float64, Int64, Json, Numeric, String};
+    match (from, to) {
+        _ if from == to => true,
+        (Json, _) | (_, Json) => false,
+        (String, _) | (_, String) | (Bool, Int64) | (Int64, Bool) => true,
+        (Int64 | Float64 | Numeric | BigNumeric, Int64 | Float64 | Numeric | BigNumeric) => true,
+        _ => from.is_time() && to.is_time(),
+    }
+}

@@ -1,0 +1,68 @@
+//! Holds a sync back until the tables that it refers to have finished theirs.
+//!
+//! Each table has a job of its own, and Cloud Scheduler starts them all at once. So the order is kept here, by the audit
+//! table, whoever starts the jobs.
+
+use std::time::Duration;
+
+use super::{Accept, Levers, Outcome, Session, Summary};
+use crate::diagnostic::{Error, Result};
+use crate::spec::Reference;
+use crate::{figure, progress, runtime, sql};
+
+/// The longest wait, unless the next run is due before.
+const PATIENCE_SECONDS: u64 = 3600;
+
+#[derive(Clone, Copy)]
+pub struct Order<'a> {
+    /// The schedule has started this run, and so the references' too.
+    pub scheduled: bool,
+    /// The syncs that this command has run before this one.
+    pub before: &'a [Summary],
+}
+
+impl Order<'_> {
+    pub(super) fn wait(self, session: &Session, levers: &Levers) -> Result<()> {
+        let (spec, started) = (&session.job.spec, runtime::now_millis());
+        let deadline = started + 1000 * spec.interval_seconds.min(PATIENCE_SECONDS) as i64;
+        for reference in spec.references.iter().filter(|_| !levers.accepts(Accept::Blocked)) {
+            let obstacle = match self.before.iter().find(|run| run.table == *reference.table) {
+                Some(run) if !matches!(run.outcome, Outcome::Idle) => ended(&run.outcome.name()),
+                _ => self.await_run(session, reference, started, deadline)?,
+            };
+            if let Some(obstacle) = obstacle {
+                let refusal = Error::refused("blocked", format!("it refers to `{}`, {obstacle}", reference.table));
+                let advice =
+                    format!("see `alluvia status {}`, and sync that first; to go on without it", reference.table);
+                levers.overrule(Accept::Blocked, refusal, &advice)?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Returns what is in the way, if anything is, once the reference's run that was last due has ended.
+    fn await_run(self, session: &Session, reference: &Reference, now: i64, deadline: i64) -> Result<Option<String>> {
+        let due = reference.schedule.as_ref().filter(|_| self.scheduled).map_or(0, |schedule| schedule.last_due(now));
+        session.ensure_work_table(sql::AUDIT_TABLE, "create_audit")?;
+        let mut pause = Duration::from_secs(1);
+        loop {
+            let runs = session.bookkeep("reference_runs", &[("reference", (*reference.table).into())])?.rows;
+            let Some(last) = runs.first() else { return Ok(Some("which has not been loaded".to_owned())) };
+            let outcome = last.text("outcome").unwrap_or_default();
+            if last.number::<i64>("finished")? >= due && (outcome != "backfilling" || due == 0) {
+                return Ok(ended(outcome));
+            }
+            if runtime::now_millis() >= deadline {
+                return Ok(Some(format!("whose sync that was due at {} has not ended", figure::time(due))));
+            }
+            progress::step(&format!("{}: waiting for {}", session.job.spec.table.name, reference.table));
+            std::thread::sleep(pause);
+            pause = (pause * 2).min(Duration::from_secs(30));
+        }
+    }
+}
+
+fn ended(outcome: &str) -> Option<String> {
+    (!["synced", "unchanged", "loaded"].contains(&outcome))
+        .then(|| format!("whose last sync has the outcome `{outcome}`"))
+}

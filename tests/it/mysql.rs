@@ -1,0 +1,307 @@
+//! A real MySQL server as the source: its types, its keys, its snapshots and a load that is resumed.
+
+use serde_json::{Value, json};
+
+use crate::support::bigquery::query;
+use crate::support::mysql::{Legacy, authority};
+use crate::support::pipeline::{Pipeline, finish, found, thing, written};
+use crate::support::stall::{forget_heartbeat, killed, stalled};
+use crate::support::{Project, changes, run, script};
+
+/// A pipeline that also has the MySQL table `past`.
+fn with_past(name: &'static str, script: &str, config: &str) -> (Pipeline, Legacy) {
+    let (mut pipeline, legacy) = (Pipeline::new(name, "", [thing(0)]), Legacy::new(name, script));
+    pipeline.project.variables.insert("MYSQL_URI", legacy.uri.clone());
+    pipeline.project.run(&["add", "past", "--mysql"]).ok();
+    pipeline.project.configure("past", config);
+    pipeline.project.run(&["generate"]).ok();
+    pipeline.project.create("past");
+    (pipeline, legacy)
+}
+
+#[track_caller]
+fn reconcile(pipeline: &Pipeline, options: &[&str], code: i32) -> [u64; 6] {
+    found(&pipeline.project.run(&[&["reconcile", "past", "--format", "json"], options].concat()).exits(code).json())
+}
+
+/// The rows that `extract` gives for a table.
+fn extracted(project: &Project, legacy: &Legacy, table: &str) -> Vec<Value> {
+    project.run(&["extract", table, "--from", &legacy.uri, "--out", table]).ok();
+    run(script("read_parts.py").arg(project.beside(table))).ok().json().as_array().unwrap().clone()
+}
+
+#[test]
+fn every_type_lands_with_its_declared_type_and_its_exact_value() {
+    let long = "12345678901234567890123456789012345.123456789012345678901234567891";
+    let (widest, nines) = (format!("-{}", "9".repeat(65)), format!("{}.{}", "9".repeat(29), "9".repeat(9)));
+    // The declaration, the value as SQL, the column's type, and what it has. A misfit has its payload's value last.
+    let cases: &[(&str, &str, &str, Value, Option<Value>)] = &[
+        ("TINYINT(1)", "2", "INTEGER", json!(2), None),
+        ("INT UNSIGNED ZEROFILL", "42", "INTEGER", json!(42), None),
+        ("BIGINT", "-9223372036854775808", "INTEGER", json!(i64::MIN), None),
+        ("BIGINT UNSIGNED", "18446744073709551615", "NUMERIC", json!("18446744073709551615.000000000"), None),
+        ("BIGINT UNSIGNED", "1", "NUMERIC", json!("1.000000000"), None),
+        ("BIT(3)", "b'101'", "INTEGER", json!(5), None),
+        ("BIT(64)", "~0", "NUMERIC", json!("18446744073709551615.000000000"), None),
+        ("YEAR", "0", "INTEGER", json!(0), None),
+        ("DECIMAL(10, 2) ZEROFILL", "0.10", "NUMERIC", json!("0.100000000"), None),
+        ("DECIMAL(38, 9)", &nines, "NUMERIC", json!(nines), None),
+        ("DECIMAL(65, 30)", &format!("-{long}"), "BIGNUMERIC", json!(format!("-{long}00000000")), None),
+        ("DECIMAL(65, 30)", "100000", "BIGNUMERIC", json!(format!("100000.{}", "0".repeat(38))), None),
+        ("DECIMAL(65, 0)", &widest, "STRING", json!(widest), None),
+        ("FLOAT", "16777215", "FLOAT", json!(16_777_215.0), None),
+        ("FLOAT(7, 2)", "0.1", "FLOAT", json!(0.1), None),
+        ("DOUBLE", "-1.2345678901234567e-100", "FLOAT", json!(-1.234_567_890_123_456_7e-100), None),
+        ("DATE", "'1000-01-01'", "DATE", json!("1000-01-01"), None),
+        ("DATE", "'0000-00-00'", "DATE", Value::Null, Some(json!("0000-00-00"))),
+        ("DATE", "'2021-02-31'", "DATE", Value::Null, Some(json!("2021-02-31"))),
+        ("DATETIME", "'2020-00-00 00:00:00'", "TIMESTAMP", Value::Null, Some(json!("2020-00-00 00:00:00"))),
+        ("DATETIME(6)", "'2021-07-01 12:00:00.000001'", "TIMESTAMP", json!("2021-07-01 10:00:00.000001+00:00"), None),
+        ("DATETIME", "'2021-10-31 02:30:00'", "TIMESTAMP", json!("2021-10-31 00:30:00+00:00"), None),
+        ("DATETIME", "'2021-03-28 02:30:00'", "TIMESTAMP", Value::Null, Some(json!("2021-03-28 02:30:00"))),
+        ("DATETIME", "'1800-01-01 12:00:00'", "TIMESTAMP", json!("1800-01-01 11:06:32+00:00"), None),
+        ("DATETIME", "'9999-12-31 23:59:59'", "TIMESTAMP", json!("9999-12-31 22:59:59+00:00"), None),
+        ("TIMESTAMP(3) NULL", "'2021-07-01 12:00:00.5'", "TIMESTAMP", json!("2021-07-01 12:00:00.500000+00:00"), None),
+        ("TIMESTAMP NULL", "0", "TIMESTAMP", Value::Null, Some(json!("0000-00-00 00:00:00"))),
+        ("TIME", "'-838:59:59'", "STRING", json!("-838:59:59"), None),
+        ("CHAR(8) CHARACTER SET latin1", "'Größe €'", "STRING", json!("Größe €"), None),
+        ("TEXT CHARACTER SET sjis", "'日本語'", "STRING", json!("日本語"), None),
+        ("VARCHAR(9) CHARACTER SET utf16", "'a😀'", "STRING", json!("a😀"), None),
+        ("VARCHAR(10) CHARACTER SET utf8mb4", "'2020-01-01'", "STRING", json!("2020-01-01"), None),
+        (
+            "VARCHAR(2) CHARACTER SET cp1250",
+            "x'4181'",
+            "STRING",
+            Value::Null,
+            Some(json!({ "$binary": { "base64": "QYE=", "subType": "00" } })),
+        ),
+        ("ENUM('a', 'SECRET')", "'a'", "STRING", json!("a"), None),
+        ("SET('a', 'b')", "'b,a'", "STRING", json!("a,b"), None),
+        ("JSON", "'{\"n\": 18446744073709551615}'", "STRING", json!("{\"n\": 18446744073709551615}"), None),
+        ("BINARY(3)", "x'ff00'", "BYTES", json!("ff0000"), None),
+        ("BLOB", "'text'", "BYTES", json!("74657874"), None),
+        ("POINT", "POINT(0, 0)", "BYTES", json!(format!("000000000101000000{}", "0".repeat(32))), None),
+        ("INT INVISIBLE", "7", "INTEGER", json!(7), None),
+        ("DATETIME", "NULL", "TIMESTAMP", Value::Null, None),
+    ];
+    let list = |each: &dyn Fn(usize) -> String| Vec::from_iter((0..cases.len()).map(each)).join(", ");
+    let (declared, names) = (list(&|n| format!("c{n} {}", cases[n].0)), list(&|n| format!("c{n}")));
+    let values = list(&|n| cases[n].1.to_owned());
+    let legacy = Legacy::new(
+        "typed",
+        &format!("CREATE TABLE t (id INT PRIMARY KEY, {declared}); INSERT INTO t (id, {names}) VALUES (1, {values})"),
+    );
+    let project = Project::empty();
+    project.run(&["init", "--from", &legacy.uri]).ok().says("taken for UTC");
+    project.commit();
+    project.replace("alluvia.toml", "# time_zone = \"UTC\"", "time_zone = \"Europe/Berlin\"");
+    project.run(&["generate"]).ok().never_says("taken for UTC");
+    assert_eq!(
+        changes(&project.run(&["plan", "--format", "json"]).ok().json()),
+        ["needs-backfill time-zone-changed:t"]
+    );
+    assert!(project.files().values().all(|text| !text.contains("SECRET") && !text.contains("127.0.0.1")));
+
+    let (row, columns) = (extracted(&project, &legacy, "t").remove(0), project.columns("t", "schema.json"));
+    let payload: Value = serde_json::from_str(row["_payload"].as_str().unwrap()).unwrap();
+    for (n, (declared, _, r#type, value, misfit)) in cases.iter().enumerate() {
+        let name = format!("c{n}");
+        assert!(columns.contains(&format!("{name} {type}")), "{declared}");
+        assert_eq!(row[&name], *value, "{declared}");
+        let is_named = row["_misfits"].as_str().unwrap().split(',').any(|own| own == name);
+        assert_eq!(is_named.then(|| payload[&name].clone()), *misfit, "{declared}");
+    }
+    assert_eq!(payload["c10"], json!({ "$numberDecimal": format!("-{long}") }));
+
+    legacy.execute("ALTER TABLE t MODIFY c0 VARCHAR(3)");
+    project.run(&["drift", "--from", &legacy.uri]).exits(1).says("MySQL now declares it as varchar(3)");
+}
+
+#[test]
+fn random_doubles_and_floats_keep_every_bit() {
+    let mut random = fastrand::Rng::with_seed(1);
+    let drawn = std::iter::repeat_with(|| (f64::from_bits(random.u64(..)), f32::from_bits(random.u32(..))));
+    let finite = drawn.filter(|(double, float)| double.is_finite() && float.is_finite()).take(2000);
+    let pairs =
+        Vec::from_iter(finite.chain([(f64::MIN, f32::MAX), (5e-324, 1e-45), (-1.234_567_890_123_456_7e-14, 0.0)]));
+    let values =
+        pairs.iter().enumerate().map(|(n, (double, float))| format!("({n}, {double:e}, {:e})", f64::from(*float)));
+    let values = Vec::from_iter(values).join(", ");
+    let legacy = Legacy::new(
+        "floating",
+        &format!("CREATE TABLE t (n INT PRIMARY KEY, d DOUBLE, f FLOAT); INSERT INTO t VALUES {values}"),
+    );
+    let project = Project::empty();
+    project.run(&["init", "--from", &legacy.uri]).ok();
+    let rows = extracted(&project, &legacy, "t");
+    assert_eq!(
+        Vec::from_iter(rows.iter().map(|row| (row["d"].as_f64().unwrap(), row["f"].as_f64().unwrap() as f32))),
+        pairs
+    );
+}
+
+/// 60 rows, under a key whose order in MySQL is neither that of its text nor that of its bytes.
+const PAST: &str = "
+    CREATE TABLE past (
+      shop VARCHAR(9) CHARACTER SET latin1 COLLATE latin1_german1_ci, n BIGINT UNSIGNED, kind ENUM('z', 'a'), total INT NOT NULL,
+      PRIMARY KEY (shop, n, kind)
+    );
+    INSERT INTO past WITH RECURSIVE s (i) AS (SELECT 0 UNION ALL SELECT i + 1 FROM s WHERE i < 59)
+    SELECT ELT(1 + i % 4, 'Äl''s', 'b\\\\', 'C', 'd'), IF(i % 3 = 0, ~0 - i, i), 1 + i % 2, i FROM s";
+
+#[test]
+fn a_resumed_load_reads_only_the_ranges_that_changed_and_ends_as_one_snapshot() {
+    let (mut pipeline, legacy) = with_past("resumed_past", PAST, "sizing.batch = \"1Ki\"\ndeletes = \"hard\"");
+    killed(&pipeline, &["sync", "past"], "KILL", ("merge", 5, true)).unwrap();
+    forget_heartbeat(&pipeline);
+    let backfill =
+        pipeline.project.run(&["status", "past", "--format", "json"]).ok().json()["collections"][0]["backfill"].take();
+    assert_eq!([&backfill["ranges"], &backfill["ranges_done"], &backfill["rows"]], [7, 5, 45]);
+
+    // In the first range an update and a delete, in the third an insert, and in the table the fifth is damaged.
+    legacy.execute("UPDATE past SET total = 104 WHERE total = 4; DELETE FROM past WHERE total = 8; INSERT INTO past VALUES ('B\\\\', 1000, 'a', 60)");
+    query("UPDATE resumed_past.past SET _row_hash = REPEAT('0', 32) WHERE total = 38");
+    let (load, release) = stalled(&pipeline, &["sync", "past"], ("merge", 1, false)).unwrap();
+    legacy.execute("UPDATE past SET total = total + 1000 WHERE shop = 'd'; DELETE FROM past WHERE total = 1");
+    drop(release);
+    let summary = finish(load).ok().says("loading 3 ranges again").json()["collections"][0].take();
+    assert_eq!((&summary["read"], written(&summary)), (&json!(42), [16, 26, 1]));
+    let totals = query("SELECT total FROM resumed_past.past ORDER BY total");
+    assert!(
+        totals
+            .iter()
+            .map(|row| row["total"].as_u64().unwrap())
+            .eq((0..=60).filter(|n| ![4, 8].contains(n)).chain([104]))
+    );
+
+    // No sync will load what came after the snapshot.
+    assert_eq!(reconcile(&pipeline, &["--repair"], 0), [44, 0, 1, 15, 0, 0]);
+    assert_eq!(reconcile(&pipeline, &["--level", "ids"], 0), [59, 0, 0, 0, 0, 0]);
+    pipeline.project.variables.remove("MYSQL_URI");
+    assert_eq!(pipeline.sync(&["past"])["outcome"], "loaded");
+    pipeline.project.run(&["status", "past", "--check"]).ok().says("loaded");
+    pipeline.project.run(&["drift"]).ok();
+}
+
+#[test]
+fn of_two_attempts_with_two_snapshots_only_the_later_commits() {
+    let (pipeline, legacy) =
+        with_past("raced_past", PAST, "sizing.batch = \"4Ki\"\nhistory = \"scd2\"\nsync = \"full\"");
+    let (earlier, release) = stalled(&pipeline, &["sync", "past"], ("merge", 2, false)).unwrap();
+    legacy.execute("UPDATE past SET total = -total");
+    // A lever takes it past the other's heartbeat.
+    assert_eq!(written(&pipeline.sync(&["past", "--accept", "gap"])), [30, 30, 0]);
+    drop(release);
+    finish(earlier).ok();
+    assert_eq!(reconcile(&pipeline, &[], 0), [60, 0, 0, 0, 0, 0]);
+
+    legacy.execute("DELETE FROM past WHERE total = -1; UPDATE past SET total = 2 WHERE total = -2");
+    assert_eq!(written(&pipeline.sync(&["past"])), [0, 1, 1]);
+    legacy.execute("ALTER TABLE past DROP PRIMARY KEY, ADD PRIMARY KEY (n)");
+    pipeline.run(&["past"]).exits(1).says("key-changed");
+}
+
+#[test]
+fn a_table_without_transactions_is_loaded_only_while_nothing_writes_to_it() {
+    let script = format!("{PAST}; ALTER TABLE past ENGINE = MyISAM");
+    let (pipeline, legacy) = with_past("myisam", &script, "sizing.batch = \"4Ki\"");
+    pipeline.project.run(&["doctor", "past"]).ok().says("no transactions");
+    let (load, release) = stalled(&pipeline, &["sync", "past"], ("merge", 1, false)).unwrap();
+    legacy.execute("UPDATE past SET total = 100 WHERE total = 4");
+    drop(release);
+    finish(load).exits(1).says("was written to while it was read");
+    assert_eq!(pipeline.sync(&["past"])["read"], 30);
+    assert_eq!(reconcile(&pipeline, &[], 0), [60, 0, 0, 0, 0, 0]);
+}
+
+#[test]
+fn a_key_of_any_type_is_cut_into_ranges_and_found_again_by_a_repair() {
+    let script = "
+        CREATE TABLE past (
+          d DATETIME(3) NOT NULL, m DECIMAL(50, 2) NOT NULL, p DECIMAL(4, 2) NOT NULL, b VARBINARY(2) NOT NULL, t TIME NOT NULL,
+          f FLOAT NOT NULL, g DOUBLE NOT NULL, y BIT(2) NOT NULL, `a``b c` INT, UNIQUE KEY (d, m, p, b, t, f, g, y)
+        );
+        INSERT INTO past WITH RECURSIVE s (i) AS (SELECT 0 UNION ALL SELECT i + 1 FROM s WHERE i < 15)
+        SELECT IF(i < 8, '0000-00-00', '2021-03-28 02:30:00.5'), 1e40 * (i DIV 4 % 2), i DIV 2 / 10, UNHEX('ff'), SEC_TO_TIME(-i), 0.1, 1e-30, 2, i FROM s";
+    let (pipeline, _) = with_past("keyed", script, "sizing.batch = \"2Ki\"");
+    let summary = pipeline.sync(&["past"]);
+    assert_eq!([&summary["inserted"], &summary["misfits"]], [16, 8]);
+    assert!(query("SELECT DISTINCT _range FROM keyed.past").len() > 2);
+    query("UPDATE keyed.past SET a_b_c = -1 WHERE TRUE");
+    assert_eq!(reconcile(&pipeline, &["--repair"], 0), [0, 0, 0, 16, 0, 0]);
+}
+
+#[test]
+fn what_cannot_be_loaded_whole_is_refused_by_name_and_no_password_is_printed() {
+    let legacy = Legacy::new(
+        "refused",
+        "CREATE TABLE users (email VARCHAR(50) PRIMARY KEY, note TEXT); INSERT INTO users VALUES ('a@example.com', REPEAT('x', 3000));
+         CREATE TABLE log (line TEXT); CREATE VIEW recent AS SELECT * FROM users;
+         CREATE TABLE visits (id INT PRIMARY KEY, who VARCHAR(50), FOREIGN KEY (who) REFERENCES users (email));
+         CREATE USER reader IDENTIFIED BY 'p@ss/word' REQUIRE SSL; GRANT SELECT (email) ON users TO reader; GRANT SELECT ON visits TO reader",
+    );
+    let project = Project::empty();
+    let started = project.run(&["init", "--from", &legacy.uri]).ok();
+    started
+        .says("log: it has no primary key")
+        .says("recent: a view has no key")
+        .says("visits seems to refer to users (by a foreign key)");
+    project.run(&["add", "log", "--from", &legacy.uri]).exits(2).says("AUTO_INCREMENT");
+    project.run(&["add", "user", "--from", &legacy.uri]).exits(2).says("`users`");
+
+    let reader = legacy.uri.replace("root@", "reader:p%40ss%2Fword@");
+    let sample =
+        |table, uri: &str| project.run(&["sample", table, "--from", uri]).never_says("word@").never_says("%2F");
+    sample("visits", &reader).ok();
+    sample("visits", &format!("{reader}?ssl-ca={}", authority())).ok();
+    sample("visits", &format!("{reader}?ssl-mode=VERIFY_CA")).exits(3).says("certificate");
+    sample("visits", &format!("{reader}?ssl-mode=DISABLED")).exits(3).says("credentials");
+    sample("visits", &format!("{reader}?sslmode=x")).exits(2).says("ssl-mode");
+    sample("users", &reader).exits(3).says("may not read the whole table");
+
+    for (lines, message) in [
+        ("hash = [\"email\"]", "would still land in `_id`"),
+        ("sync = \"change-stream\"", "a MySQL table is read whole"),
+        ("schedule = \"0 * * * *\"", "loaded once"),
+        ("history = \"append\"\ndeletes = \"soft\"", "keeps the rows of deleted documents"),
+        ("history = \"scd2\"\ndeletes = \"hard\"", "keeps the rows of deleted documents"),
+    ] {
+        project.configure("users", lines);
+        project.run(&["generate"]).exits(2).says(message);
+        project.replace("alluvia.toml", &format!("[collections.users]\n{lines}"), "[collections.users]");
+    }
+    project.source("users.json", "{\"_id\": 1}");
+    project.run(&["add", "users", "--from", "source"]).ok().says("mongodb_users");
+}
+
+#[test]
+fn a_value_that_is_changed_on_its_way_fails_the_checksum() {
+    use std::io::{Read, Write};
+    use std::net::{TcpListener, TcpStream};
+
+    let legacy =
+        Legacy::new("garbled", "CREATE TABLE t (id INT PRIMARY KEY, note TEXT); INSERT INTO t VALUES (1, 'one~')");
+    let project = Project::empty();
+    project.run(&["init", "--from", &legacy.uri]).ok();
+    let (listener, server) =
+        (TcpListener::bind("127.0.0.1:0").unwrap(), legacy.uri.split(['@', '/']).nth(3).unwrap().to_owned());
+    let uri = legacy.uri.replace(&server, &listener.local_addr().unwrap().to_string()) + "?ssl-mode=DISABLED";
+    let relay = |mut from: TcpStream, mut to: TcpStream| {
+        let mut buffer = [0; 1 << 16];
+        while let Ok(length @ 1..) = from.read(&mut buffer) {
+            buffer[..length].windows(4).position(|bytes| bytes == b"one~").inspect(|at| buffer[*at] = b'O');
+            to.write_all(&buffer[..length]).unwrap();
+        }
+    };
+    std::thread::spawn(move || {
+        for client in listener.incoming().flatten() {
+            let server = TcpStream::connect(&server).unwrap();
+            for (from, to) in [(&client, &server), (&server, &client)] {
+                let (from, to) = (from.try_clone().unwrap(), to.try_clone().unwrap());
+                std::thread::spawn(move || relay(from, to));
+            }
+        }
+    });
+    project.run(&["extract", "t", "--from", &uri, "--out", "out"]).exits(1).says("do not have the checksum");
+    assert!(!project.beside("out/manifest.json").exists());
+}
