@@ -19,7 +19,8 @@ INSERT INTO orders
 WITH RECURSIVE s (n) AS (SELECT 0 UNION ALL SELECT n + 1 FROM s WHERE n < 9999), ids AS (
   SELECT a.n AS shop, a.n * 10000 + b.n AS id FROM s AS a, s AS b WHERE a.n < {shops}
 )
-SELECT shop, id, '2015-01-01' + INTERVAL id MINUTE, 1 + id % 3, id % 9973 / 100, id / 7e0, CONCAT('City ', id % 50), SHA2(id, 512)
+SELECT shop, id, '2015-01-01' + INTERVAL id MINUTE, 1 + id % 3, id % 9973 / 100, id / 7e0,
+  CONCAT('City ', id % 50), SHA2(id, 512)
 FROM ids ORDER BY id;
 """
 
