@@ -69,7 +69,7 @@ pub fn erase(session: &Session, request: &Request) -> (Summary, Erasure) {
 
 fn run(session: &Session, request: &Request, erasure: &mut Erasure, warnings: &mut Vec<Warning>) -> Result<()> {
     let (table, warehouse, storage) = (&session.job.spec.table, &session.job.spec.warehouse, session.staging()?);
-    if request.versions && !table.has_versions() {
+    if request.versions && !table.has_versions() && table.earlier.is_empty() {
         return Err(Error::input("usage", "the table has no versions").help("--versions is for `history = \"scd2\"`"));
     }
     checks::exists(session)?;
@@ -77,19 +77,21 @@ fn run(session: &Session, request: &Request, erasure: &mut Erasure, warnings: &m
     let hash_key = hash_key(session, &state)?;
     let ids = identify(session, &state, request, hash_key.as_ref(), warnings)?;
 
-    let mut chosen = vec![keys(&ids.any), ("deleted", Parameter::Flag(request.deleted || request.versions))];
-    let versions = ("versions", Parameter::Flag(request.versions));
-    chosen.extend(table.has_versions().then_some(versions));
+    let deleted = ("deleted", Parameter::Flag(request.deleted || request.versions));
+    let chosen = [keys(&ids.any), deleted, ("versions", Parameter::Flag(request.versions))];
+    let own = &chosen[..2 + usize::from(table.has_versions())];
+    let scrubs = request.versions || request.deleted && !table.has_versions();
     let fingerprint = ("hash_key", Parameter::Text(hash_key.as_ref().map(HashKey::fingerprint).unwrap_or_default()));
     let mut rows = 0;
     // The new table would have the rows, and take the old one's name in the midst of this.
     let unless_rebuilding = |state: &State| match state.position.rebuild {
         Some(_) => Err(Error::refused("rebuilding", "the table is being rebuilt")
             .help("nothing was erased; run again when that has ended")),
+        None if scrubs => Ok(makes::scrubbed(table, &state.position).unwrap_or_else(|| state.position.clone())),
         None => Ok(state.position.clone()),
     };
     while !state.swap(session, unless_rebuilding(&state)?, |mut parameters| {
-        parameters.extend(chosen.iter().cloned().chain([("listed", keys(&ids.own).1), fingerprint.clone()]));
+        parameters.extend(own.iter().cloned().chain([("listed", keys(&ids.own).1), fingerprint.clone()]));
         rows =
             session.bookkeep("erase_rows", &parameters)?.rows.first().map_or(Ok(0), |row| row.number("erased_rows"))?;
         Ok(Some(0))
@@ -113,14 +115,16 @@ fn run(session: &Session, request: &Request, erasure: &mut Erasure, warnings: &m
         table.earlier.iter().any(|earlier| **earlier == **name) || names().any(|own| is_beside(own))
     };
     for name in session.bigquery.table_names(&warehouse.dataset)?.into_iter().filter(is_copy) {
-        // A copy may be from before the table had versions.
+        // A copy may be from under another history mode.
         let has_versions = |live| Frame::live(&live).has("_valid_to");
-        let rows = match table.has_versions()
-            && session.bigquery.table(&warehouse.dataset, &name)?.is_some_and(has_versions)
-        {
+        let rows = match session.bigquery.table(&warehouse.dataset, &name)?.is_some_and(has_versions) {
             true => on_table(session, "erase_versioned_copies", &name, &chosen)?.affected,
             false => on_table(session, "erase_copies", &name, &chosen[..2])?.affected,
         };
+        if request.deleted || request.versions {
+            let message = format!("`{name}` still has the documents that were deleted after it was set aside; drop it");
+            warnings.push(Warning::about(&table.key, "kept-table", message));
+        }
         erasure.tables.push(Removed { table: name, rows });
     }
 

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};
 
-use crate::config::SyncMode;
+use crate::config::{Deletes, History, SyncMode};
 use crate::diagnostic::{Error, Result};
 use crate::path::FieldPath;
 
@@ -59,6 +59,8 @@ pub struct Origin {
     pub key_form: String,
     pub mode: SyncMode,
     pub cursor: Option<FieldPath>,
+    /// The history mode, and what becomes of deletes. Only the digest depends on them.
+    pub keeps: (History, Deletes),
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]

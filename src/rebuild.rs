@@ -198,6 +198,9 @@ impl Rebuilder<'_> {
     /// Points the view and the position at the new table, which now has the landing table's name.
     fn finish(&self, state: &mut State) -> Result<()> {
         self.session.query("view", self.session.job.file("view.sql"), &[])?;
+        if self.spec.table.has_versions() {
+            self.session.query("view", self.session.job.file("history.sql"), &[])?;
+        }
         state.update(self.session, |position| {
             let rebuild = position.rebuild.take().ok_or_else(overtaken)?;
             if let Some(origin) = position.origin.as_mut().filter(|origin| origin.table_created == rebuild.old) {

@@ -114,7 +114,23 @@ pub struct Index {
 impl Catalogue {
     /// Whether it has a time without a zone.
     pub fn has_wall_clock(&self) -> bool {
-        self.columns.iter().any(|column| column.r#as.starts_with("datetime"))
+        self.columns.iter().any(Declared::is_wall_clock)
+    }
+}
+
+impl Declared {
+    fn is_wall_clock(&self) -> bool {
+        self.r#as.starts_with("datetime")
+    }
+
+    /// What has become of it in a later catalogue, if its values can no longer be read as they were.
+    pub fn change(&self, now: &Catalogue) -> Option<String> {
+        let name = crate::quote::inline(&self.name);
+        let Some(now) = now.columns.iter().find(|column| column.name == self.name) else {
+            return Some(format!("MySQL no longer has the column {name}"));
+        };
+        ((now.r#type, now.is_wall_clock()) != (self.r#type, self.is_wall_clock()))
+            .then(|| format!("{name} was {}, and MySQL now declares it as {}", self.r#as, now.r#as))
     }
 }
 

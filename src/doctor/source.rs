@@ -37,6 +37,8 @@ pub(super) fn check(session: &Session, checks: &mut Checks) {
     if let Some(relation) = feed.relation() {
         checks.add("snapshot", READ, snapshot(relation));
     }
+    let live = feed.collection().ok();
+    let is_fit = live.is_some_and(|live| collection(table, live, checks));
     if !table.hash.is_empty() {
         checks.add(
             "hash-key",
@@ -47,8 +49,11 @@ pub(super) fn check(session: &Session, checks: &mut Checks) {
     if let Ok(encoder) = Encoder::new(table, &feed.shard_key(), extract::hash_key()) {
         checks.add("documents", READ, documents(&encoder, &*feed));
     }
-    if let Ok(live) = feed.collection() {
-        collection(&session.job.spec, live, checks);
+    if let Some(live) = live {
+        if table.sync.mode == SyncMode::ChangeStream && is_fit {
+            checks.add("oplog", READ, oplog(&session.job.spec, live));
+        }
+        checks.add("ttl", READ, expiry(&session.job.spec, live));
     }
 }
 
@@ -59,8 +64,8 @@ fn snapshot(relation: &Relation) -> Result<Found> {
     }
 }
 
-fn collection(spec: &JobSpec, live: &Live, checks: &mut Checks) {
-    let table = &spec.table;
+/// Returns whether its kind suits the sync mode.
+fn collection(table: &Table, live: &Live, checks: &mut Checks) -> bool {
     let is_fit = checks.add("kind", READ, kind(table, live));
     if let Some(cursor) = &table.sync.cursor {
         let index =
@@ -74,10 +79,7 @@ fn collection(spec: &JobSpec, live: &Live, checks: &mut Checks) {
         checks.add("id-types", READ, id_types(table, live));
     }
     checks.add("shard-key", READ, shard_key(table, live));
-    if table.sync.mode == SyncMode::ChangeStream && is_fit {
-        checks.add("oplog", READ, oplog(spec, live));
-    }
-    checks.add("ttl", READ, expiry(spec, live));
+    is_fit
 }
 
 fn readable(live: &dyn Feed) -> Result<Found> {

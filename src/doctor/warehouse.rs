@@ -83,6 +83,7 @@ fn position(session: &Session) -> Result<Found> {
         .origin
         .iter()
         .try_for_each(|then| checks::continuity(&state, then, &link.origin, &Levers::default()))?;
+    checks::none_lost(link.table, &state, &Levers::default())?;
     ok("the next sync can go on from the last")
 }
 

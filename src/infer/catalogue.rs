@@ -8,6 +8,13 @@ pub(super) fn extend(evidence: Evidence, catalogue: &Catalogue, decisions: &mut 
     decisions.view.iter().flat_map(|field| &field.name).for_each(|name| taken.add(name, None));
     for declared in &catalogue.columns {
         let path = FieldPath::key(&declared.name);
+        let role = if catalogue.key.contains(&declared.name) { ", in its key" } else { "" };
+        let reason = format!("In MySQL: {}{role}.", declared.r#as);
+        decisions
+            .columns
+            .iter_mut()
+            .filter(|column| column.path == path)
+            .for_each(|column| column.reason.clone_from(&reason));
         if path.is_id() || decisions.view.iter().any(|field| field.path == path) {
             continue;
         }
@@ -18,13 +25,7 @@ pub(super) fn extend(evidence: Evidence, catalogue: &Catalogue, decisions: &mut 
             r#type: ViewType::Scalar(r#type),
         });
         if !taken.columns.contains(&path) && !evidence.config.is_masked(&path) {
-            let role = if catalogue.key.contains(&declared.name) { ", in its key" } else { "" };
-            decisions.columns.push(KeyColumn {
-                name,
-                path,
-                r#type,
-                reason: format!("In MySQL: {}{role}.", declared.r#as),
-            });
+            decisions.columns.push(KeyColumn { name, path, r#type, reason });
         }
     }
 }

@@ -156,6 +156,9 @@ fn run(
     outcome?;
     // A row that differs breaks its chain of versions too, and is reported by itself.
     let is_right = found.verdict.as_ref().is_some_and(|own| own.tally.differing() == own.tally.repaired);
+    if is_right && link.table.outlives_source() && !levers.repair {
+        checks::none_lost(link.table, &state, levers)?;
+    }
     if is_right && link.table.has_versions() && link.task.index == 0 {
         versions::check(session, levers, rewriter.as_mut())?;
     }
@@ -229,7 +232,7 @@ impl<'a> Reconcile<'a> {
             && before.recipes.get("_payload") != table.recipes().get("_payload")
             && table.deletes != Deletes::Hard;
         let (rows, option) = table.unreached();
-        let advice = format!("a repair cannot mask {rows}; `erase {option}` removes those");
+        let advice = format!("a repair cannot mask or rewrite {rows}; `erase {option}` removes those");
         empty
             .into_iter()
             .chain(remasked.then_some(("older-rows", advice)))

@@ -55,9 +55,7 @@ pub fn agree(link: &Link, folder: &Storage, state: &State, follows: bool, restar
 
 /// Why the next sync will not go on from its position, if it will not.
 pub fn obstacle(link: &Link, state: &State) -> Result<Option<Error>> {
-    let counted = State { table_rows: 0, ..state.clone() };
-    let mut outcome =
-        checks::continuity(&counted, checks::backfilled(&state.position)?, &link.origin, &Levers::default());
+    let mut outcome = checks::continuity(state, checks::backfilled(&state.position)?, &link.origin, &Levers::default());
     if outcome.is_ok() && link.table.sync.mode == SyncMode::ChangeStream {
         outcome = link.live.collection()?.check_stream(link.stream_start(&state.position)?);
     }

@@ -92,18 +92,11 @@ fn of_facts(table: &Table, old: &Facts, new: &Facts) -> Vec<Finding> {
                 "run `alluvia sample`, and see `alluvia plan`",
             ));
         }
-        for column in &table.columns {
-            let declared = column.path().and_then(|path| old.declared(path).zip(new.declared(path)));
-            if let Some((_, now)) =
-                declared.filter(|(before, now)| before.r#type != now.r#type && now.r#type != column.r#type)
-            {
-                let message = format!("MySQL now declares it as {}, which needs a {}", now.r#as, now.r#type);
-                let finding = Finding::general(
-                    "declared-type-changed",
-                    message,
-                    "pin the column with that type, and see `alluvia plan`",
-                );
-                findings.push(Finding { path: column.path().cloned(), ..finding });
+        for column in &before.columns {
+            if let Some(message) = column.change(now) {
+                let advice = "the job refuses it; run `alluvia sample`, and see `alluvia plan`";
+                let finding = Finding::general("declared-type-changed", message, advice);
+                findings.push(Finding { path: Some(FieldPath::key(&column.name)), ..finding });
             }
         }
     }

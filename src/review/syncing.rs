@@ -92,7 +92,13 @@ impl Changes<'_> {
                 format!("The payload goes from {} to {} Extended JSON.", old.payload, table.payload),
             )
             .because("The view reads only the new form, so some of its fields are NULL in older rows.");
-            self.push("payload", change.remedy("After the apply, run `reconcile --repair`."));
+            let remedy = match table.outlives_source() {
+                true => {
+                    "After the apply, run `reconcile --repair`. The rows that the source no longer has stay so; to avoid that, choose another `table`."
+                }
+                false => "After the apply, run `reconcile --repair`.",
+            };
+            self.push("payload", change.remedy(remedy));
         }
         let guard = |table: &Table| serde_json::json!(table.guard);
         let settings = [
@@ -119,7 +125,7 @@ impl Changes<'_> {
             (before, after) if before == after => return,
             (History::Scd2, _) => change(Risk::LosesData)
                 .because("The older versions lose their times, and the view shows them as documents until they are removed.")
-                .remedy("Give the collection another `table`, which keeps this one. Or acknowledge the loss, and run `reconcile --repair` after the apply."),
+                .remedy("Give the collection another `table`, which keeps this one. Or acknowledge the loss, and run `sync --accept older-versions` after the apply."),
             (_, History::Append) => change(Risk::BreaksReaders)
                 .because("A row then stays as it is, when its document is changed or deleted.")
                 .remedy("Tell its readers."),

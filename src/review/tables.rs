@@ -62,7 +62,7 @@ fn removal(old: &Table, project: &Project) -> Change {
         Risk::BreaksReaders,
         format!("The table is no longer loaded.{}", instead.unwrap_or_default()),
     )
-    .because("It and its view are kept as they are, outside Terraform, so their readers get stale rows and no error.")
+    .because("It and its views are kept as they are, outside Terraform, so their readers get stale rows and no error.")
     .remedy("Tell its readers. Keep its file in schemas/ for as long as the table exists.")
     .at(key)
 }

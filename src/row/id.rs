@@ -24,7 +24,12 @@ impl IdText {
     /// The ids that a person may mean by `typed`.
     pub fn readings(typed: &str) -> impl Iterator<Item = Self> {
         let is_json = serde_json::from_str::<serde_json::Value>(typed).is_ok_and(|json| !json.is_number());
-        Self::CLASSES.into_iter().filter_map(move |class| {
+        // An object may be typed with plain numbers.
+        let object = serde_json::from_str::<serde_json::Value>(typed).ok().and_then(|json| {
+            let bytes = bson::doc! { "_id": bson::Bson::try_from(json).ok()? }.to_vec().ok()?;
+            Self::of(Document::new(&bytes).ok()?).ok().filter(|own| own.class == "object" && own.text != typed)
+        });
+        let as_typed = Self::CLASSES.into_iter().filter_map(move |class| {
             let text = match class {
                 "objectId" => typed.parse::<bson::oid::ObjectId>().ok().map(|id| id.to_hex()),
                 "uuid" => bson::Uuid::parse_str(typed).ok().map(|id| id.to_string()),
@@ -32,7 +37,8 @@ impl IdText {
                 _ => (class == "string" || is_json).then(|| typed.to_owned()),
             };
             Some(Self { class, text: text? })
-        })
+        });
+        as_typed.chain(object)
     }
 
     /// As a table that hashes `_id` has it.

@@ -2,7 +2,7 @@
 
 use std::collections::HashSet;
 
-use super::{Content, Shape, Table, ViewColumn};
+use super::{Column, Content, Shape, Table, ViewColumn};
 use crate::config::{Collection, Deletes, SyncMode};
 use crate::diagnostic::Warning;
 use crate::figure;
@@ -20,6 +20,39 @@ pub(super) fn on(table: &Table, schema: &Schema, config: &Collection) -> Vec<War
     if let Some(catalogue) = &facts.catalogue {
         if catalogue.has_wall_clock() && table.mysql.as_ref().is_some_and(|own| own.time_zone.is_none()) {
             warn("assumed-utc", "a DATETIME has no zone, and is taken for UTC; set `time_zone` under [mysql]".into());
+        }
+        let is_pinned = |path: &FieldPath| {
+            config.columns.values().flat_map(|pin| &pin.0).any(|pin| pin.path == *path && pin.r#type.is_some())
+        };
+        let paths = table.columns.iter().filter_map(|column| Some((column.path()?, Some(column))));
+        let masks = table.exclude.iter().chain(&table.hash).map(|path| (path, None));
+        for (path, column) in paths.chain(masks).filter(|(path, _)| !path.starts_with(&FieldPath::id())) {
+            let message = match (facts.declared(path), column) {
+                (None, Some(column)) => {
+                    format!("MySQL no longer has {}; drop or repin `{}`", path.inline(), column.name)
+                }
+                (None, None) => {
+                    format!("MySQL no longer has the masked {}; if it was renamed, mask that", path.inline())
+                }
+                (Some(now), Some(column))
+                    if now.r#type != column.r#type && !is_pinned(path) && !config.is_masked(path) =>
+                {
+                    format!(
+                        "`{}` is {}, but MySQL declares it as {}; pin its type, best as {}",
+                        column.name, column.r#type, now.r#as, now.r#type
+                    )
+                }
+                _ => continue,
+            };
+            warn("declared-type-changed", message);
+        }
+        let is_in_key = |column: &&Column| {
+            column.path().is_some_and(|path| catalogue.key.iter().any(|name| FieldPath::key(name) == *path))
+        };
+        for column in table.columns.iter().filter(is_in_key).filter(|_| !table.tags.contains_key("_id")) {
+            if table.tags.contains_key(&column.name) && !table.hashes_id() {
+                warn("untagged-id", format!("`{}` has a policy tag, but its copy in `_id` has none", column.name));
+            }
         }
         if !catalogue.has_snapshots {
             warn(

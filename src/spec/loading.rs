@@ -7,6 +7,7 @@ use crate::config::{ConfigFile, Deletes, History, Key, SyncMode, System};
 use crate::diagnostic::{Error, Result};
 use crate::kind::Kind;
 use crate::path::FieldPath;
+use crate::quote;
 use crate::schema::{Reasoned, Schema, Sync};
 
 /// The decisions that were made for one system do not hold for the other.
@@ -26,6 +27,11 @@ pub fn check_system(file: &ConfigFile, key: &str, schema: &Schema) -> Result<()>
 pub(super) fn mysql(overrides: Overrides) -> Result<Option<MySqlTable>> {
     let Some(catalogue) = &overrides.schema.source.catalogue else { return Ok(None) };
     let masked = catalogue.key.iter().map(|name| FieldPath::key(name)).find(|path| overrides.config.is_masked(path));
+    if masked.is_none() && overrides.is_hashed(&FieldPath::id()) {
+        let message =
+            format!("`_id` is hashed, and its value would still land in {}", quote::inline(&catalogue.key.join(", ")));
+        return Err(overrides.refuse(&overrides.key("hash"), message, "put that under `hash` or `exclude` too"));
+    }
     if let Some(path) = masked.filter(|_| !overrides.is_hashed(&FieldPath::id())) {
         let list = if overrides.is_excluded(&path) { "exclude" } else { "hash" };
         let message = format!("{} is in the table's key, and would still land in `_id`", path.inline());
@@ -35,7 +41,11 @@ pub(super) fn mysql(overrides: Overrides) -> Result<Option<MySqlTable>> {
         return Err(overrides.refuse(&overrides.key("shard_key"), "a MySQL table has its own key", "remove this line"));
     }
     let time_zone = overrides.file.mysql.as_ref().and_then(|own| own.time_zone.clone());
-    Ok(Some(MySqlTable { key: catalogue.key.clone(), time_zone: time_zone.filter(|_| catalogue.has_wall_clock()) }))
+    Ok(Some(MySqlTable {
+        key: catalogue.key.clone(),
+        columns: catalogue.columns.clone(),
+        time_zone: time_zone.filter(|_| catalogue.has_wall_clock()),
+    }))
 }
 
 pub(super) fn deletes(overrides: Overrides) -> Result<Deletes> {

@@ -27,7 +27,7 @@ pub use self::job::{JobSpec, Reference};
 pub use self::loading::check_system;
 pub use self::privacy::{PRIVACY_ADVICE, looks_private};
 pub use self::runs::{Job, Run, WATCH};
-pub use self::table::Table;
+pub use self::table::{MySqlTable, Table};
 pub use self::unified::{Unified, UnifiedColumn};
 pub use self::view::{Leaf, Shape, ViewColumn};
 pub use self::volume::Volume;
@@ -74,8 +74,11 @@ impl Project {
                 retired.iter().filter(|(_, key)| **key == table.key).map(|(name, _)| name.clone()).collect();
         }
         check_view_names(file, &retired)?;
-        let unified =
-            file.unified.keys().map(|name| Unified::resolve(file, name, &tables)).collect::<Result<Vec<_>>>()?;
+        let unified = file
+            .unified
+            .keys()
+            .map(|name| Unified::resolve(file, name, &tables, schemas))
+            .collect::<Result<Vec<_>>>()?;
         let revived = Vec::from_iter(unified.iter().filter_map(|view| view.warning(&tables)));
         let unheard =
             file.environments.iter().filter(|(_, own)| own.project_number.is_some() && own.alert_channels.is_empty());
@@ -139,7 +142,7 @@ pub fn check_table_names(file: &ConfigFile) -> Result<()> {
 }
 
 fn check_view_names(file: &ConfigFile, retired: &BTreeMap<TableName, String>) -> Result<()> {
-    let kept = retired.keys().flat_map(|table| [table.to_string(), table.view()]);
+    let kept = retired.keys().flat_map(|table| [table.to_string(), table.view(), table.history()]);
     let mut taken = Names::default();
     file.collections
         .iter()

@@ -16,7 +16,7 @@ use crate::diagnostic::Result;
 use crate::name::TableName;
 use crate::path::FieldPath;
 use crate::quote;
-use crate::schema::{Schema, Sync};
+use crate::schema::{Declared, Schema, Sync};
 
 /// What is not serialised is for people and readers; the job does not need it.
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
@@ -84,6 +84,8 @@ pub struct Partition {
 pub struct MySqlTable {
     /// The columns that make `_id`.
     pub key: Vec<String>,
+    /// As they were sampled. The job refuses a table that has lost one, or has it with another type.
+    pub columns: Vec<Declared>,
     /// That of its DATETIME columns, if it has any.
     pub time_zone: Option<TimeZone>,
 }
@@ -200,6 +202,20 @@ impl Table {
     /// Whether a document may have several rows, of which the current one has no `_valid_to`.
     pub fn has_versions(&self) -> bool {
         self.history == History::Scd2
+    }
+
+    /// Whether it shows rows that the source no longer has, which no repair can bring back.
+    pub fn outlives_source(&self) -> bool {
+        self.has_versions() || self.deletes == Deletes::Ignore
+    }
+
+    /// What must come before `erase` can find the rows of deleted documents.
+    pub fn to_mark_deletes(&self) -> &'static str {
+        match (self.history, self.deletes) {
+            (History::Append, _) => "with `history = \"latest\"`, a repair marks the deleted, and ",
+            (_, Deletes::Ignore) => "with `deletes = \"soft\"`, a repair marks the deleted, and ",
+            _ => "",
+        }
     }
 
     /// The rows that no sync or repair writes again, and the option of `erase` that removes them.

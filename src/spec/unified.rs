@@ -1,14 +1,17 @@
 //! One view over two tables, with every mapping checked against what those tables have.
 
+use std::collections::HashMap;
+
 use indexmap::IndexSet;
 
 use super::{Leaf, Shape, Table, ViewColumn, order};
 use crate::config::{self, ConfigFile, Deletes, Key, Mapped};
 use crate::diagnostic::{self, Error, Result, Warning};
-use crate::kind::ColumnType;
+use crate::kind::{ColumnType, Kind};
 use crate::name::{ColumnName, TableName};
 use crate::path::FieldPath;
 use crate::quote;
+use crate::schema::Schema;
 
 pub struct Unified {
     pub name: TableName,
@@ -41,10 +44,16 @@ struct Resolver<'a> {
     config: &'a config::Unified,
     key: Key,
     tables: [&'a Table; 2],
+    schemas: &'a HashMap<String, Schema>,
 }
 
 impl Unified {
-    pub(super) fn resolve(file: &ConfigFile, name: &TableName, tables: &[Table]) -> Result<Self> {
+    pub(super) fn resolve(
+        file: &ConfigFile,
+        name: &TableName,
+        tables: &[Table],
+        schemas: &HashMap<String, Schema>,
+    ) -> Result<Self> {
         let (config, key) = (&file.unified[name], Key::top("unified").then(name));
         let found = config.from.keys().map(|typed| order::find(file, tables, typed, &key.then("from").then(typed)));
         let sides = match found.collect::<Result<Vec<_>>>()?[..] {
@@ -58,7 +67,7 @@ impl Unified {
                 ));
             }
         };
-        let resolver = Resolver { file, config, key, tables: sides.map(|place| &tables[place]) };
+        let resolver = Resolver { file, config, key, tables: sides.map(|place| &tables[place]), schemas };
         let names: IndexSet<&ColumnName> = config.from.values().flat_map(|mapping| mapping.keys()).collect();
         resolver.check_names(&names)?;
         let columns = names.iter().map(|name| resolver.column(name)).collect::<Result<_>>()?;
@@ -183,11 +192,26 @@ impl Resolver<'_> {
                 "pin it with another type",
             ));
         }
-        let is_hashed = |side: usize| {
+        let path = |side: usize| {
             let (field, _) = from[side].as_ref()?;
-            let path = field.path.clone().or((field.name == "_id").then(FieldPath::id));
-            Some(self.tables[side].hash.iter().any(|mask| path.as_ref().is_some_and(|path| mask.covers(path))))
+            Some(field.path.clone().or((field.name == "_id").then(FieldPath::id)))
         };
+        let hashed =
+            |side: usize| Some(path(side)?.filter(|path| self.tables[side].hash.iter().any(|mask| mask.covers(path))));
+        let is_hashed = |side| hashed(side).map(|path| path.is_some());
+        let classes = |side: usize| {
+            let field = self.schemas[&self.tables[side].key].profile.get(&hashed(side)??)?;
+            Some(Vec::from_iter(field.value_kinds().map(class))).filter(|own| !own.is_empty())
+        };
+        if classes(0).zip(classes(1)).is_some_and(|(first, second)| !first.iter().any(|own| second.contains(own))) {
+            let message = format!("`{name}` is hashed from values of different types, so its values would never agree");
+            return Err(refuse(
+                self.file,
+                &at,
+                message,
+                "protect it with a policy tag instead, and give it a type under `types`",
+            ));
+        }
         if is_hashed(0).zip(is_hashed(1)).is_some_and(|(first, second)| first != second) {
             let message = format!("`{name}` is hashed in only one of the collections, so its values would never agree");
             return Err(refuse(self.file, &at, message, "put it under `hash` in both"));
@@ -241,6 +265,16 @@ fn scalars<'a>(fields: &'a [ViewColumn], found: &mut Vec<(&'a ViewColumn, Column
             Shape::Struct(members) => scalars(members, found),
             _ => {}
         }
+    }
+}
+
+/// Values of two classes never have the same hash.
+fn class(kind: Kind) -> Kind {
+    match kind {
+        Kind::WideInteger | Kind::Double | Kind::Decimal | Kind::WideDecimal | Kind::HugeDecimal => Kind::Integer,
+        Kind::TimeString | Kind::DayString => Kind::String,
+        Kind::FarDate => Kind::Date,
+        kind => kind,
     }
 }
 

@@ -75,6 +75,7 @@ pub(super) fn bookkeeping(template: &str, table: &Table, names: &Names) -> Strin
     let context = json!({ "names": names, "table": quote::sql(&table.name), "collection": quote::sql(&table.key),
     "counts": audit::COUNTS, "history": table.history, "has_ranges": table.mysql.is_some(),
     "key": super::merge::key(table),
+    "daily": table.partition.as_ref().filter(|by| by.granularity == Granularity::Day).map(|by| quote::sql_name(&by.column)),
     "audit_columns": Vec::from_iter(audit::columns().map(|(name, r#type)| format!("`{name}` {type}"))),
     });
     template::render(template, &context)

@@ -26,8 +26,8 @@ pub const AUDIT_TABLE: &str = "audit";
 
 pub const ERASED_TABLE: &str = "erased";
 
-pub fn state_table(table: &Table) -> String {
-    format!("state_{}", table.name)
+pub fn state_table(table: &str) -> String {
+    format!("state_{table}")
 }
 
 /// The staging table as the SQL names it. Each attempt adds a suffix of its own.
@@ -91,7 +91,7 @@ impl Names {
             view: qualified(&warehouse.dataset, &table.name.view()),
             history: qualified(&warehouse.dataset, &table.name.history()),
             staging: qualified(&warehouse.work_dataset, &staging_table(table)),
-            state: qualified(&warehouse.work_dataset, &state_table(table)),
+            state: qualified(&warehouse.work_dataset, &state_table(&table.name)),
             audit: qualified(&warehouse.work_dataset, AUDIT_TABLE),
             erased: qualified(&warehouse.work_dataset, ERASED_TABLE),
             rebuilt: qualified(&warehouse.dataset, &rebuilt_table(&table.name)),

@@ -8,7 +8,7 @@ use super::state::State;
 use crate::config::SyncMode;
 use crate::diagnostic::{Error, Result};
 use crate::position::{Origin, Position};
-use crate::spec::JobSpec;
+use crate::spec::{JobSpec, Table};
 use crate::{figure, sql};
 
 const APPLY: &str = "apply the generated Terraform, which alone owns the table";
@@ -91,16 +91,6 @@ pub fn continuity(state: &State, then: &Origin, now: &Origin, levers: &Levers) -
         let error = Error::refused("table-replaced", "the landing table is not the one that earlier runs loaded");
         levers.overrule(Accept::TableReplaced, error, &format!("{restart}; if it is a whole and current copy"))?;
     }
-    if state.actual_rows < state.table_rows {
-        let (actual, left) = (figure::counted(state.actual_rows, "row"), figure::count(state.table_rows));
-        let error =
-            Error::refused("rows-missing", format!("the landing table has {actual}, but the last run left {left}"));
-        levers.overrule(
-            Accept::RowsMissing,
-            error,
-            "run `reconcile --repair` to put them back; if they were removed on purpose",
-        )?;
-    }
     // Between backfills, a full sync keeps no place in the source, and `$out` replaces a collection on every write.
     let keeps_place = now.mode != SyncMode::Full || state.position.backfill.is_some();
     if keeps_place && then.source != now.source {
@@ -121,6 +111,21 @@ pub fn continuity(state: &State, then: &Origin, now: &Origin, levers: &Levers) -
         return Err(error.help(format!("{restart}, or `sync --since TIME` with a time before the last good run")));
     }
     Ok(())
+}
+
+/// Refuses a table that has fewer rows than the last run left, unless the levers allow it.
+pub fn none_lost(table: &Table, state: &State, levers: &Levers) -> Result<()> {
+    if state.shortfall() == 0 {
+        return Ok(());
+    }
+    let (actual, left) = (figure::counted(state.actual_rows, "row"), figure::count(state.table_rows));
+    let error = Error::refused("rows-missing", format!("the landing table has {actual}, but the last run left {left}"));
+    if !table.outlives_source() {
+        let advice = "run `reconcile --repair` to put them back; if they were removed on purpose";
+        return levers.overrule(Accept::RowsMissing, error, advice);
+    }
+    let advice = "it keeps rows that the source no longer has, so restore it by time travel; to do without those";
+    Levers { repair: true, ..levers.clone() }.overrule(Accept::RowsMissing, error, advice)
 }
 
 /// What the table was loaded from, once its backfill has ended.

@@ -1,7 +1,6 @@
 //! Gives the rows that are already there the values of a new key column, from their payloads.
 
 use super::{Run, State, makes};
-use crate::config::Deletes;
 use crate::diagnostic::{Error, Result, Warning};
 use crate::spec::{Column, Content, Table};
 use crate::warehouse::{Answer, Parameter};
@@ -69,16 +68,9 @@ impl Run<'_> {
 
     /// Records that no row is older than the masks, once the table has no rows of deleted documents.
     pub(super) fn note_scrubbed(&mut self) -> Result<()> {
-        if self.table.deletes == Deletes::Ignore || !makes::only_deleted_are_older(self.table, &self.state.position) {
-            return Ok(());
-        }
+        let Some(position) = makes::scrubbed(self.table, &self.state.position) else { return Ok(()) };
         let mut state = State::read(self.session)?;
-        if state.version == self.state.version
-            && state.actual_rows == state.live_rows
-            && state.position.backfill.is_none()
-        {
-            let mut position = state.position.clone();
-            position.everywhere = makes::current(self.table, &self.link.origin);
+        if state.version == self.state.version && state.actual_rows == state.live_rows {
             state.move_to(self.session, position, state.table_rows)?;
             self.state = state;
         }

@@ -11,6 +11,10 @@ use crate::storage::Storage;
 const BEAT: Duration = Duration::from_millis(1100);
 const SILENCE: Duration = Duration::from_secs(3);
 
+pub fn name(table: &str, task: usize) -> String {
+    format!("heartbeats/{table}/{task}")
+}
+
 /// Whether the heartbeat under `name` advances. One that a killed run left behind stands still.
 pub fn is_beating(storage: &Storage, name: &str) -> Result<bool> {
     let Some(first) = storage.get(name)? else { return Ok(false) };

@@ -26,6 +26,8 @@ pub enum Accept {
     Gap,
     /// A document's versions do not join up
     BrokenHistory,
+    /// The table has left scd2, and still has its versions
+    OlderVersions,
     /// A table that this one refers to has not finished its sync
     Blocked,
 }

@@ -69,6 +69,7 @@ impl<'a> Link<'a> {
             key_form: encoder.key_form(),
             mode: table.sync.mode,
             cursor: table.sync.cursor.clone(),
+            keeps: (table.history, table.deletes),
         };
         let table_modified = live_table["lastModifiedTime"].as_str().and_then(|time| time.parse().ok()).unwrap_or(0);
         Ok(Self {

@@ -55,6 +55,14 @@ pub fn only_deleted_are_older(table: &Table, position: &Position) -> bool {
     })
 }
 
+/// The position once the rows that nothing writes again are gone, if those were the last of an older make.
+pub fn scrubbed(table: &Table, position: &Position) -> Option<Position> {
+    let is_last =
+        table.deletes != Deletes::Ignore && position.backfill.is_none() && only_deleted_are_older(table, position);
+    let origin = position.origin.as_ref().filter(|_| is_last)?;
+    Some(Position { everywhere: current(table, origin), ..position.clone() })
+}
+
 /// Warns for as long as some rows may be older.
 pub fn warning(table: &Table, position: &Position) -> Option<Warning> {
     let changed = table.recipes().into_iter().filter(|(column, recipe)| position.recipes.get(column) != Some(recipe));
@@ -62,9 +70,7 @@ pub fn warning(table: &Table, position: &Position) -> Option<Warning> {
     let message = if position.origin.is_none() || position.backfill.is_some() {
         return None;
     } else if only_deleted_are_older(table, position) {
-        let first =
-            if table.deletes == Deletes::Ignore { "with `deletes = \"soft\"`, a repair marks them, and " } else { "" };
-        let (rows, option) = table.unreached();
+        let (first, (rows, option)) = (table.to_mark_deletes(), table.unreached());
         format!("{rows} are from before the last change to a mask or to the key; {first}`erase {option}` removes them")
     } else if !names.is_empty() {
         format!("rows from before the last change to {names} are as they were; `reconcile --repair` writes them again")

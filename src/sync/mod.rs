@@ -117,7 +117,7 @@ fn run(
         return Ok(Outcome::Idle);
     }
     // Tasks with one index have the same share of the work. A person who pulls a lever is not turned away.
-    let heartbeat = format!("heartbeats/{}/{}", table.name, task.index);
+    let heartbeat = heartbeat::name(&table.name, task.index);
     let has_levers = !levers.describe().is_empty();
     if !has_levers && heartbeat::is_beating(&storage, &heartbeat)? {
         return Ok(Outcome::Busy);
@@ -144,7 +144,7 @@ fn run(
     let mut run = Run::new(&link, levers, audit, state);
     let outcome = run.work(link.origin.clone()).and_then(|outcome| run.note_scrubbed().map(|()| outcome));
     warnings.extend(run.misfits.iter().map(|(column, rows)| Warning::misfits(&table.key, column, *rows)));
-    warnings.extend(history::passed_over(table, run.passed_over));
+    warnings.extend(history::passed_over(table, &run.state.position, run.passed_over));
     warnings.append(&mut run.warnings);
     warnings.extend(makes::warning(table, &run.state.position));
     outcome
@@ -172,12 +172,12 @@ impl<'a> Run<'a> {
     }
 
     fn work(&mut self, origin: Origin) -> Result<Outcome> {
+        self.end_versions()?;
         if self.needs_plan() {
             self.plan_backfill(origin.clone())?;
         }
         self.take_over(&origin)?;
         self.begin_versions()?;
-        self.end_versions()?;
         let taken_over = (self.state.position.origin.clone(), self.state.position.planned_by.clone());
 
         let mut ended_backfill = false;
@@ -235,10 +235,11 @@ impl<'a> Run<'a> {
     fn take_over(&mut self, origin: &Origin) -> Result<()> {
         while let Some(then) = self.state.position.origin.as_ref().filter(|_| !self.state.position.paused) {
             checks::continuity(&self.state, then, origin, self.levers)?;
+            checks::none_lost(self.table, &self.state, self.levers)?;
             let mut position = self.state.position.clone();
             let table_rows = self.state.table_rows.min(self.state.actual_rows);
             // What the table holds is no longer what the digest stands for.
-            if (then.mode, &then.table_created) != (origin.mode, &origin.table_created) {
+            if (then.mode, &then.table_created, &then.keeps) != (origin.mode, &origin.table_created, &origin.keeps) {
                 position.digest = None;
             }
             position.origin =

@@ -1,12 +1,13 @@
 //! Holds a sync back until the tables that it refers to have finished theirs.
 //!
 //! Each table has a job of its own, and Cloud Scheduler starts them all at once. So the order is kept here, by the audit
-//! table, whoever starts the jobs.
+//! table and by each reference's state, whoever starts the jobs.
 
 use std::time::Duration;
 
-use super::{Accept, Levers, Outcome, Session, Summary};
+use super::{Accept, Levers, Outcome, Session, Summary, heartbeat};
 use crate::diagnostic::{Error, Result};
+use crate::position::Position;
 use crate::spec::Reference;
 use crate::{figure, progress, runtime, sql};
 
@@ -40,26 +41,47 @@ impl Order<'_> {
         Ok(())
     }
 
-    /// Returns what is in the way, if anything is, once the reference's run that was last due has ended.
+    /// Returns what is in the way, if anything is, once the reference's run that is due or under way has ended.
     fn await_run(self, session: &Session, reference: &Reference, now: i64, deadline: i64) -> Result<Option<String>> {
         let due = reference.schedule.as_ref().filter(|_| self.scheduled).map_or(0, |schedule| schedule.last_due(now));
         session.ensure_work_table(sql::AUDIT_TABLE, "create_audit")?;
-        let mut pause = Duration::from_secs(1);
+        let (storage, mut pause) = (session.staging()?, Duration::from_secs(1));
         loop {
+            let is_running = heartbeat::is_beating(&storage, &heartbeat::name(&reference.table, 0))?;
+            let position = position(session, &reference.table)?;
             let runs = session.bookkeep("reference_runs", &[("reference", (*reference.table).into())])?.rows;
-            let Some(last) = runs.first() else { return Ok(Some("which has not been loaded".to_owned())) };
-            let outcome = last.text("outcome").unwrap_or_default();
-            if last.number::<i64>("finished")? >= due && (outcome != "backfilling" || due == 0) {
-                return Ok(ended(outcome));
+            let finished = runs.first().map_or(Ok(0), |last| last.number::<i64>("finished"))?;
+            let failure = runs.first().and_then(|last| ended(last.text("outcome").unwrap_or_default()));
+            let awaited = match () {
+                _ if position.paused => return Ok(Some("which is paused".to_owned())),
+                _ if is_running && (finished < now || position.backfill.is_some()) => "that is under way".to_owned(),
+                _ if finished < due => format!("that was due at {}", figure::time(due)),
+                _ if failure.is_some() => return Ok(failure),
+                _ if position.origin.is_none() => return Ok(Some("which has not been loaded".to_owned())),
+                _ => return Ok(position.backfill.map(|_| "whose backfill has not ended".to_owned())),
+            };
+            if position.origin.is_none() && !is_running {
+                return Ok(Some("which has not been loaded".to_owned()));
             }
             if runtime::now_millis() >= deadline {
-                return Ok(Some(format!("whose sync that was due at {} has not ended", figure::time(due))));
+                return Ok(Some(format!("whose sync {awaited} has not ended")));
             }
             progress::step(&format!("{}: waiting for {}", session.job.spec.table.name, reference.table));
             std::thread::sleep(pause);
             pause = (pause * 2).min(Duration::from_secs(30));
         }
     }
+}
+
+/// That of another table in the project.
+fn position(session: &Session, table: &str) -> Result<Position> {
+    let (own, other) = (sql::state_table(&session.job.spec.table.name), sql::state_table(table));
+    if !session.has_work_table(&other)? {
+        return Ok(Position::default());
+    }
+    let statement = session.job.statement("read_position")?.replace(&format!(".{own}`"), &format!(".{other}`"));
+    let rows = session.query("read_position", &statement, &[])?.rows;
+    rows.first().and_then(|row| row.text("position")).map_or(Ok(Position::default()), Position::parse)
 }
 
 fn ended(outcome: &str) -> Option<String> {

@@ -47,13 +47,9 @@ impl<'a> Rewriter<'a> {
             return Err(Error::refused("not-backfilled", "a new backfill has begun since the comparison")
                 .help("run again with --restart"));
         }
-        // Putting missing rows back is what a repair is for.
-        checks::continuity(
-            &State { table_rows: 0, ..state.clone() },
-            checks::backfilled(&state.position)?,
-            &link.origin,
-            levers,
-        )
+        checks::continuity(state, checks::backfilled(&state.position)?, &link.origin, levers)?;
+        // Putting missing rows back is what a repair is for, where the source has them all.
+        if link.table.outlives_source() { checks::none_lost(link.table, state, levers) } else { Ok(()) }
     }
 
     /// Refuses to delete a large share of the table.

@@ -9,6 +9,7 @@ use xxhash_rust::xxh3::xxh3_64;
 
 use super::commit::Merge;
 use super::{Accept, Run, State};
+use crate::config::Deletes;
 use crate::diagnostic::{Error, Result, Warning};
 use crate::position::{Backfill, Loaded};
 use crate::source::{Check, Feed, Id, Query, Relation};
@@ -28,7 +29,8 @@ impl Run<'_> {
         if self.current(plan) != Some(plan) {
             return Ok(false);
         }
-        if self.state.live_rows.saturating_sub(total) > self.max_deletes(total) && plan.stale_before == 0 {
+        let mut may_delete = self.max_deletes(total);
+        if self.state.live_rows.saturating_sub(total) > may_delete && self.table.deletes != Deletes::Ignore {
             let message = format!(
                 "the source has {}, and {} are loaded",
                 figure::counted(total, "row"),
@@ -64,7 +66,8 @@ impl Run<'_> {
         let (recipe, run) = (self.recipe(relation)?, self.session.run_id.clone());
         for range in 0..plan.done.len() {
             // The range's last batch removes what an earlier attempt loaded, and this snapshot lacks.
-            let max_deletes = (stale_before > 0).then_some(u64::MAX);
+            let max_deletes = (stale_before > 0).then_some(may_delete);
+            let deleted = self.audit.counts().deleted;
             let merge = Merge { stale_before, max_deletes, range: Some(self.label(range)), ..Merge::default() };
             self.range(&plan, range, &bounds, merge, &|backfill, rows, digest| {
                 let scanned = relation.scanned.get();
@@ -74,6 +77,7 @@ impl Run<'_> {
                     Loaded { source_rows: scanned.rows, checksum, rows, digest: digest.0 as u64, run: run.clone() },
                 );
             })?;
+            may_delete = may_delete.saturating_sub(self.audit.counts().deleted - deleted);
         }
         let Some(plan) = self.current(&plan).cloned() else { return Ok(false) };
         let moved = !has_snapshots && !self.outdated(relation, &plan, &bounds)?.is_empty();

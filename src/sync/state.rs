@@ -3,6 +3,8 @@
 use super::job::Session;
 use crate::diagnostic::{Error, Result};
 use crate::position::Position;
+use crate::review::Frame;
+use crate::spec::JobSpec;
 use crate::sql;
 use crate::warehouse::Parameter;
 
@@ -15,6 +17,8 @@ pub struct State {
     /// As of the last read, like the rest.
     pub actual_rows: u64,
     pub live_rows: u64,
+    /// Under `scd2`, the rows that are no version yet.
+    pub unversioned: u64,
     /// How many entries the list of erased documents has.
     pub erased: u64,
     /// BigQuery's time, in microseconds, and that of the last commit.
@@ -24,7 +28,7 @@ pub struct State {
 
 impl State {
     pub fn open(session: &Session) -> Result<Self> {
-        let name = sql::state_table(&session.job.spec.table);
+        let name = sql::state_table(&session.job.spec.table.name);
         if !session.has_work_table(&name)? {
             session.ensure_work_table(sql::ERASED_TABLE, "create_erased")?;
             session.ensure_work_table(&name, "create_state")?;
@@ -34,11 +38,19 @@ impl State {
 
     /// It creates nothing.
     pub fn existing(session: &Session) -> Result<Option<Self>> {
-        session.has_work_table(&sql::state_table(&session.job.spec.table))?.then(|| Self::read(session)).transpose()
+        session
+            .has_work_table(&sql::state_table(&session.job.spec.table.name))?
+            .then(|| Self::read(session))
+            .transpose()
     }
 
     pub fn read(session: &Session) -> Result<Self> {
-        let rows = session.bookkeep("read_state", &[])?.rows;
+        let JobSpec { table, warehouse, .. } = &session.job.spec;
+        // Until an apply or a rebuild, the table may be as another mode had it.
+        let has_times = |live| Frame::live(&live).has("_valid_to");
+        let is_versioned =
+            table.has_versions() && session.bigquery.table(&warehouse.dataset, &table.name)?.is_some_and(has_times);
+        let rows = session.bookkeep(if is_versioned { "read_versioned_state" } else { "read_state" }, &[])?.rows;
         let [row] = &rows[..] else {
             let error =
                 Error::outside("broken-state", format!("the state table has {} rows, and must have one", rows.len()));
@@ -50,6 +62,7 @@ impl State {
             table_rows: row.number("table_rows")?,
             actual_rows: row.number("actual_rows")?,
             live_rows: row.number("live_rows")?,
+            unversioned: if is_versioned { row.number("unversioned")? } else { 0 },
             erased: row.number("erased")?,
             updated: row.number("updated")?,
             now: row.number("now")?,

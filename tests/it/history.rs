@@ -106,12 +106,17 @@ fn a_repair_keeps_the_versions_joined_and_a_gap_among_old_ones_is_found() {
     assert_eq!(found(&pipeline.reconcile(&["--repair"], 0)), [7, 1, 1, 2, 1, 0]);
     assert_eq!(several(&pipeline), [(0, 3), (1, 3), (2, 3), (7, 2)]);
 
+    // A lost first version leaves no gap, and no repair may write it off unasked.
+    query("DELETE FROM mended.things WHERE n = 1 AND total = 1.5");
+    for options in [&[][..], &["--level", "ids", "--repair", "--scheduled"]] {
+        assert_eq!(pipeline.reconcile(options, 1)["error"]["code"], "rows-missing");
+    }
     query("DELETE FROM mended.things WHERE n = 2 AND total = 3.5");
     query("UPDATE mended.things SET _is_current = TRUE WHERE n = 0 AND total = 0.5");
-    let error = pipeline.reconcile(&["--repair"], 1)["error"].take();
+    let error = pipeline.reconcile(&["--repair", "--accept", "rows-missing"], 1)["error"].take();
     assert!(error["code"] == "broken-history" && error["message"].as_str().unwrap().contains("2 versions"), "{error}");
     pipeline.reconcile(&["--repair", "--accept", "broken-history"], 0);
-    assert_eq!(several(&pipeline), [(0, 3), (1, 3), (2, 2), (7, 2)]);
+    assert_eq!(several(&pipeline), [(0, 3), (1, 2), (2, 2), (7, 2)]);
 }
 
 fn keeps_its_versions_through_random_writes_runs_and_kills(name: &'static str, mode: &str, seed: u64) {
@@ -185,7 +190,7 @@ fn an_append_is_not_doubled_by_a_replay_and_tells_of_a_fact_that_has_changed() {
 }
 
 #[test]
-fn a_loaded_table_begins_to_keep_versions_and_gives_them_up_only_by_a_repair() {
+fn a_loaded_table_begins_to_keep_versions_and_gives_them_up_only_when_told_to() {
     let pipeline = Pipeline::new("switched", "sync = \"change-stream\"", (0..6).map(thing));
     let project = &pipeline.project;
     pipeline.sync(&[]);
@@ -211,12 +216,62 @@ fn a_loaded_table_begins_to_keep_versions_and_gives_them_up_only_by_a_repair() {
     pipeline.reconcile(&[], 0);
 
     project.commit();
-    project.write("alluvia.toml", plain);
-    project.run(&["generate"]).ok();
+    let versioned = project.read("alluvia.toml");
+    let switch = |config: &str| {
+        project.write("alluvia.toml", config);
+        project.run(&["generate"]).ok();
+        project.create("things");
+    };
+    switch(&plain);
     assert!(plan(1).contains(&"loses-data history-changed:things:latest".to_owned()));
-    project.create("things");
-    pipeline.refuses("older-versions");
-    pipeline.reconcile(&["--repair"], 0);
+    pipeline.run(&["--restart"]).exits(1).says("older-versions");
+
+    // The way back, once an apply has dropped the columns and another has added them.
+    query("UPDATE switched.things SET _valid_from = NULL, _valid_to = NULL, _is_current = NULL WHERE TRUE");
+    switch(&versioned);
     pipeline.sync(&[]);
+    assert_eq!(query("SELECT COUNT(*) AS current_rows FROM switched.things WHERE _is_current")[0]["current_rows"], 6);
+    pipeline.reconcile(&[], 0);
+
+    switch(&plain);
+    pipeline.sync(&["--accept", "older-versions"]);
     pipeline.assert_copy();
+    pipeline.sync(&[]);
+}
+
+#[test]
+fn old_versions_are_erased_after_a_new_mask_and_from_a_table_that_was_kept() {
+    let pipeline = Pipeline::new("scrubbed_versions", SCD2, (0..4).map(thing));
+    let erase = |option| {
+        let erased = pipeline.project.run(&["erase", "things", option, "--format", "json"]).ok().json();
+        Vec::from_iter(erased["tables"].as_array().unwrap().iter().map(|table| table["rows"].as_u64().unwrap()))
+    };
+    pipeline.sync(&[]);
+    pipeline.reconfigure("exclude = [\"total\"]");
+    pipeline.reconcile(&["--repair"], 0);
+    assert_eq!(erase("--versions"), [4]);
+    pipeline.update(doc! { "n": { "$lt": 2 } }, doc! { "$set": { "status": "sent" } });
+    pipeline.run(&[]).ok().never_says("older-rows");
+    pipeline.delete(doc! { "n": 1 });
+    pipeline.sync(&[]);
+
+    pipeline.project.replace("alluvia.toml", "history = \"scd2\"", "table = \"plain\"");
+    pipeline.project.run(&["generate"]).ok();
+    pipeline.project.create("plain");
+    assert_eq!([erase("--deleted"), erase("--versions")], [[0, 2], [0, 1]]);
+}
+
+#[test]
+fn a_full_sync_that_leaves_append_writes_what_it_had_passed_over_and_a_rebuild_begins_versions() {
+    let pipeline = Pipeline::new("caught_up", "history = \"append\"\nsync = \"full\"", (0..4).map(thing));
+    pipeline.sync(&[]);
+    pipeline.update(doc! { "n": 1 }, doc! { "$inc": { "total": 1 } });
+    pipeline.delete(doc! { "n": 2 });
+    pipeline.sync(&[]);
+    pipeline.project.replace("alluvia.toml", "\"append\"", "\"scd2\"\npartition = \"none\"\nrebuild = true");
+    pipeline.project.run(&["generate"]).ok();
+    pipeline.project.run(&["rebuild", "things"]).ok();
+    assert_eq!(written(&pipeline.sync(&[])), [0, 1, 1]);
+    assert_eq!(several(&pipeline), [(1, 2)]);
+    assert_eq!(query("SELECT COUNT(*) AS own_rows FROM caught_up.things_history")[0]["own_rows"], 5);
 }

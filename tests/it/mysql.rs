@@ -49,6 +49,7 @@ fn every_type_lands_with_its_declared_type_and_its_exact_value() {
         ("DECIMAL(65, 30)", &format!("-{long}"), "BIGNUMERIC", json!(format!("-{long}00000000")), None),
         ("DECIMAL(65, 30)", "100000", "BIGNUMERIC", json!(format!("100000.{}", "0".repeat(38))), None),
         ("DECIMAL(65, 0)", &widest, "STRING", json!(widest), None),
+        ("DECIMAL(65, 0) ZEROFILL", "7", "STRING", json!("7"), None),
         ("FLOAT", "16777215", "FLOAT", json!(16_777_215.0), None),
         ("FLOAT(7, 2)", "0.1", "FLOAT", json!(0.1), None),
         ("DOUBLE", "-1.2345678901234567e-100", "FLOAT", json!(-1.234_567_890_123_456_7e-100), None),
@@ -66,6 +67,8 @@ fn every_type_lands_with_its_declared_type_and_its_exact_value() {
         ("TIME", "'-838:59:59'", "STRING", json!("-838:59:59"), None),
         ("CHAR(8) CHARACTER SET latin1", "'Größe €'", "STRING", json!("Größe €"), None),
         ("TEXT CHARACTER SET sjis", "'日本語'", "STRING", json!("日本語"), None),
+        ("TEXT CHARACTER SET sjis", "x'433a5c3f'", "STRING", json!("C:\\?"), None),
+        ("TEXT CHARACTER SET cp932", "x'eee08bb4'", "STRING", json!("髙橋"), None),
         ("VARCHAR(9) CHARACTER SET utf16", "'a😀'", "STRING", json!("a😀"), None),
         ("VARCHAR(10) CHARACTER SET utf8mb4", "'2020-01-01'", "STRING", json!("2020-01-01"), None),
         (
@@ -114,7 +117,48 @@ fn every_type_lands_with_its_declared_type_and_its_exact_value() {
     assert_eq!(payload["c10"], json!({ "$numberDecimal": format!("-{long}") }));
 
     legacy.execute("ALTER TABLE t MODIFY c0 VARCHAR(3)");
-    project.run(&["drift", "--from", &legacy.uri]).exits(1).says("MySQL now declares it as varchar(3)");
+    project
+        .run(&["drift", "--from", &legacy.uri])
+        .exits(1)
+        .says("`c0` was tinyint(1), and MySQL now declares it as varchar(3)");
+    let refused = || project.run(&["extract", "t", "--from", &legacy.uri, "--out", "refused"]).exits(1);
+    refused().says("declared-type-changed");
+    project
+        .run(&["sample", "t", "--from", &legacy.uri])
+        .ok()
+        .says("`c0` is INT64, but MySQL declares it as varchar(3)");
+    legacy.execute("ALTER TABLE t CHANGE c1 C1 INT");
+    refused().says("no longer has the column `c1`");
+    legacy.execute("ALTER TABLE t CHANGE C1 c1 INT, MODIFY c26 DATETIME(3)");
+    refused().says("`c26` was timestamp(3)");
+}
+
+#[test]
+fn a_table_of_two_thousand_columns_is_sampled() {
+    let columns = Vec::from_iter((0..2000).map(|n| format!("c{n} TINYINT"))).join(", ");
+    let legacy = Legacy::new(
+        "wide",
+        &format!("CREATE TABLE t (id INT PRIMARY KEY, {columns}) ENGINE = MyISAM; INSERT INTO t (id) VALUES (1)"),
+    );
+    let project = Project::empty();
+    project.run(&["init", "--from", &legacy.uri]).ok();
+    assert!(project.columns("t", "schema.json").contains(&"c1999 INTEGER".to_owned()));
+}
+
+#[test]
+fn a_resumed_restart_does_not_follow_a_source_that_was_emptied() {
+    let config = "sizing.batch = \"4Ki\"\ndeletes = \"hard\"\nguard.min_rows = 5";
+    let (pipeline, legacy) = with_past("emptied_past", PAST, config);
+    pipeline.sync(&["past"]);
+    killed(&pipeline, &["sync", "past", "--restart"], "KILL", ("merge", 2, true)).unwrap();
+    forget_heartbeat(&pipeline);
+    for (script, message) in
+        [("UPDATE past SET kind = 'z', n = total + 100", "are gone from"), ("TRUNCATE past", "has 0 rows")]
+    {
+        legacy.execute(script);
+        pipeline.run(&["past"]).exits(1).says("mass-delete").says(message);
+    }
+    assert_eq!(query("SELECT COUNT(*) AS own_rows FROM emptied_past.past")[0]["own_rows"], 60);
 }
 
 #[test]
@@ -177,6 +221,8 @@ fn a_resumed_load_reads_only_the_ranges_that_changed_and_ends_as_one_snapshot() 
     // No sync will load what came after the snapshot.
     assert_eq!(reconcile(&pipeline, &["--repair"], 0), [44, 0, 1, 15, 0, 0]);
     assert_eq!(reconcile(&pipeline, &["--level", "ids"], 0), [59, 0, 0, 0, 0, 0]);
+    let erased = pipeline.project.run(&["erase", "past", "--id", r#"{"shop": "C", "n": 2, "kind": "z"}"#]);
+    erased.ok().says("1 row erased");
     pipeline.project.variables.remove("MYSQL_URI");
     assert_eq!(pipeline.sync(&["past"])["outcome"], "loaded");
     pipeline.project.run(&["status", "past", "--check"]).ok().says("loaded");
@@ -235,7 +281,7 @@ fn a_key_of_any_type_is_cut_into_ranges_and_found_again_by_a_repair() {
 fn what_cannot_be_loaded_whole_is_refused_by_name_and_no_password_is_printed() {
     let legacy = Legacy::new(
         "refused",
-        "CREATE TABLE users (email VARCHAR(50) PRIMARY KEY, note TEXT); INSERT INTO users VALUES ('a@example.com', REPEAT('x', 3000));
+        "CREATE TABLE users (email VARCHAR(50) PRIMARY KEY, note TEXT INVISIBLE); INSERT INTO users (email, note) VALUES ('a@example.com', REPEAT('x', 3000));
          CREATE TABLE log (line TEXT); CREATE VIEW recent AS SELECT * FROM users;
          CREATE TABLE visits (id INT PRIMARY KEY, who VARCHAR(50), FOREIGN KEY (who) REFERENCES users (email));
          CREATE USER reader IDENTIFIED BY 'p@ss/word' REQUIRE SSL; GRANT SELECT (email) ON users TO reader; GRANT SELECT ON visits TO reader",
@@ -258,8 +304,15 @@ fn what_cannot_be_loaded_whole_is_refused_by_name_and_no_password_is_printed() {
     sample("visits", &format!("{reader}?ssl-mode=DISABLED")).exits(3).says("credentials");
     sample("visits", &format!("{reader}?sslmode=x")).exits(2).says("ssl-mode");
     sample("users", &reader).exits(3).says("may not read the whole table");
+    Project::empty().run(&["init", "--from", &reader]).ok().says("users: MySQL refused");
 
+    project.replace(
+        "alluvia.toml",
+        "[environments.dev]",
+        "[environments.dev]\npolicy_tags.pii = \"projects/p/locations/us/taxonomies/1/policyTags/2\"",
+    );
     for (lines, message) in [
+        ("hash = [\"_id\"]", "would still land in `email`"),
         ("hash = [\"email\"]", "would still land in `_id`"),
         ("sync = \"change-stream\"", "a MySQL table is read whole"),
         ("schedule = \"0 * * * *\"", "loaded once"),
@@ -270,6 +323,8 @@ fn what_cannot_be_loaded_whole_is_refused_by_name_and_no_password_is_printed() {
         project.run(&["generate"]).exits(2).says(message);
         project.replace("alluvia.toml", &format!("[collections.users]\n{lines}"), "[collections.users]");
     }
+    project.configure("users", "tags = { email = \"pii\", _payload = \"pii\" }");
+    project.run(&["generate"]).ok().says("its copy in `_id` has none");
     project.source("users.json", "{\"_id\": 1}");
     project.run(&["add", "users", "--from", "source"]).ok().says("mongodb_users");
 }

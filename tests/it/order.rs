@@ -5,6 +5,7 @@ use serde_json::json;
 
 use crate::support::bigquery::query;
 use crate::support::pipeline::{Pipeline, finish, fresh, thing};
+use crate::support::stall::{forget_heartbeat, killed};
 use crate::support::{Project, changes};
 
 #[test]
@@ -63,6 +64,18 @@ fn a_fact_runs_after_its_dimension_waits_for_it_on_a_schedule_and_stops_when_it_
     assert_eq!(pipeline.sync(&["facts", "--accept", "blocked"])["inserted"], 1);
     pipeline.proxy.heal();
     assert_eq!(outcomes(0), ["apart unchanged", "things synced", "facts unchanged", "details synced"]);
+
+    // A mistyped command is no sync. A pause and a backfill count, whatever the last sync was.
+    pipeline.run(&["things", "--since", "2999-01-01"]).exits(2);
+    pipeline.sync(&["facts"]);
+    project.run(&["pause", "things"]).ok();
+    pipeline.run(&["facts"]).exits(1).says("which is paused");
+    project.run(&["resume", "things"]).ok();
+    killed(&pipeline, &["sync", "things", "--restart"], "KILL", ("merge", 1, false)).unwrap();
+    forget_heartbeat(&pipeline);
+    pipeline.run(&["facts"]).exits(1).says("whose backfill has not ended");
+    pipeline.proxy.heal();
+    pipeline.sync(&["things"]);
 
     // The dimension's run that is due has not begun when the fact's does.
     query("UPDATE ordered_alluvia.audit SET finished_at = TIMESTAMP '2020-01-01' WHERE TRUE");

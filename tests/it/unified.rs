@@ -126,6 +126,10 @@ fn a_mapping_that_matches_nothing_is_an_error_and_a_changed_one_is_in_the_plan()
         edit(old, new);
         project.run(&["generate"]).exits(2).says(message).says("alluvia.toml:");
     }
+    edit("source = \"orders\"", "source = \"orders\"\nhash = [\"amount\"]");
+    project.replace("alluvia.toml", "total = \"total\"", "total = \"email\"");
+    project.replace("alluvia.toml", "exclude = [\"address.street\", \"email\"]", "hash = [\"email\"]");
+    project.run(&["generate"]).exits(2).says("hashed from values of different types");
     for (old, new, change) in [
         ("prefer = \"orders\"", "prefer = \"both\"", "breaks-readers view-rule-changed:all_orders"),
         ("currency = false", "currency = \"city\"", "breaks-readers view-field-redirected:all_orders:currency"),

@@ -37,7 +37,8 @@ pub fn names(connection: &mut Connection, database: &str) -> Result<Vec<String>>
 }
 
 impl Layout {
-    pub fn read(connection: &mut Connection, database: &str, name: &str) -> Result<Self> {
+    /// Of several keys it takes the `wanted` one, or else the primary.
+    pub fn read(connection: &mut Connection, database: &str, name: &str, wanted: Option<&[String]>) -> Result<Self> {
         let own = format!("TABLE_SCHEMA = {} AND TABLE_NAME = {}", quote::mysql(database), quote::mysql(name));
         let mut ask = |what: &str, from: &str, rest: &str| {
             connection.texts(&format!("SELECT {what} FROM information_schema.{from} WHERE {own} {rest}"))
@@ -48,7 +49,8 @@ impl Layout {
             return Err(no_such_collection(&source, name, &names(connection, database)?));
         };
         let columns = ask(Column::FACTS, "COLUMNS", "ORDER BY ORDINAL_POSITION")?;
-        let columns = Vec::from_iter(columns.into_iter().filter_map(|facts| facts.try_into().ok()).map(Column::new));
+        let mut columns =
+            Vec::from_iter(columns.into_iter().filter_map(|facts| facts.try_into().ok()).map(Column::new));
         let mut indexes: IndexMap<String, (bool, Vec<Option<usize>>)> = IndexMap::new();
         for part in ask("INDEX_NAME, NON_UNIQUE, COLUMN_NAME", "STATISTICS", "ORDER BY INDEX_NAME, SEQ_IN_INDEX")? {
             let place = columns.iter().position(|column| column.name == part[2]);
@@ -58,14 +60,16 @@ impl Layout {
         let mut indexes = Vec::from_iter(indexes.into_iter().filter_map(|(name, (unique, places))| {
             Some((name, unique, places.into_iter().collect::<Option<Vec<_>>>()?))
         }));
-        indexes.sort_by_key(|(name, ..)| name != "PRIMARY");
+        let is_wanted = |places: &[usize]| {
+            wanted.is_some_and(|own| own.iter().eq(places.iter().map(|place| &columns[*place].name)))
+        };
+        indexes.sort_by_key(|(name, _, places)| (!is_wanted(places), name != "PRIMARY"));
         let refers_to = ask(
             "DISTINCT REFERENCED_TABLE_NAME",
             "KEY_COLUMN_USAGE",
             "AND REFERENCED_TABLE_SCHEMA = TABLE_SCHEMA ORDER BY 1",
         )?;
 
-        // The catalogue leaves out the columns that this user may not read. In a transaction, this also holds ALTER off.
         let table = format!("{}.{}", quote::mysql_name(database), quote::mysql_name(name));
         let is_key = |(_, unique, places): &&(String, bool, Vec<usize>)| {
             *unique && places.iter().all(|place| !columns[*place].nullable)
@@ -83,7 +87,10 @@ impl Layout {
             return Err(Error::input(UNFIT, "it has a column `_id` that is not its key")
                 .help("rename that column in a copy of the table"));
         }
+        // The catalogue leaves out the columns that this user may not read, and `*` those that are invisible.
         connection.texts(&format!("SELECT * FROM {table} LIMIT 0"))?;
+        connection.texts(&format!("SHOW CREATE TABLE {table}"))?;
+        key.iter().for_each(|place| columns[*place].is_key = true);
 
         let index = |(_, unique, places): (String, bool, Vec<usize>)| Index {
             keys: places.iter().map(|place| FieldPath::key(&columns[*place].name)).collect(),
@@ -100,28 +107,28 @@ impl Layout {
         self.key.iter().map(|place| &self.columns[*place])
     }
 
-    pub fn key_names(&self) -> Vec<String> {
-        self.key_columns().map(|column| column.name.clone()).collect()
-    }
-
-    pub(in crate::source) fn metadata(&self) -> Metadata {
-        let path = |column: &Column| FieldPath::key(&column.name);
+    pub fn catalogue(&self) -> Catalogue {
         let declared = |column: &Column| Declared {
             name: column.name.clone(),
             r#as: column.declared.clone(),
             r#type: column.r#type(),
         };
+        Catalogue {
+            key: self.key_columns().map(|column| column.name.clone()).collect(),
+            has_snapshots: self.has_snapshots,
+            refers_to: self.refers_to.clone(),
+            columns: self.columns.iter().map(declared).collect(),
+        }
+    }
+
+    pub(in crate::source) fn metadata(&self) -> Metadata {
+        let path = |column: &Column| FieldPath::key(&column.name);
         let facts = Facts {
             kind: CollectionKind::Table,
             change_streams: Some(false),
             indexes: Some(self.indexes.clone()),
             required: self.columns.iter().filter(|column| !column.nullable).map(path).collect(),
-            catalogue: Some(Catalogue {
-                key: self.key_names(),
-                has_snapshots: self.has_snapshots,
-                refers_to: self.refers_to.clone(),
-                columns: self.columns.iter().map(declared).collect(),
-            }),
+            catalogue: Some(self.catalogue()),
             ..Facts::default()
         };
         let id =

@@ -40,6 +40,7 @@ pub struct Column {
     /// As in CREATE TABLE, but without an ENUM's or a SET's values.
     pub declared: String,
     pub nullable: bool,
+    pub is_key: bool,
     form: Form,
     data_type: String,
 }
@@ -73,7 +74,7 @@ impl Column {
             _ => Form::Bytes,
         };
         let declared = if ["enum", "set"].contains(&&*data_type) { data_type.clone() } else { declared };
-        Self { name, declared, nullable: nullable == "YES", form, data_type }
+        Self { name, declared, nullable: nullable == "YES", is_key: false, form, data_type }
     }
 
     /// The narrowest type that holds every value that the column can have.
@@ -118,6 +119,7 @@ impl Column {
         let (name, bytes) = (self.quoted(), |value: &str| format!("CAST({value} AS BINARY)"));
         match &self.form {
             _ if self.data_type == "bit" => bytes(&format!("{name} + 0")),
+            Form::Decimal { .. } if self.declared.contains("zerofill") => bytes(&format!("{name} + 0")),
             // As it stands, a FLOAT is rounded to six digits. From MySQL 8 on, a cast to text cuts a double to 22
             // characters, and one to JSON does not.
             Form::Float | Form::Double => bytes(&format!("/*!80000 CAST( */ {name} * 1e0 /*!80000 AS JSON) */")),
@@ -125,7 +127,10 @@ impl Column {
             Form::Text { charset, .. } if !charset.starts_with("utf8") => {
                 let (own, unicode) = (bytes(&name), format!("CONVERT({name} USING utf8mb4)"));
                 let back = bytes(&format!("CONVERT({unicode} USING {})", quote::mysql_name(charset)));
-                format!("IF({back} = {own}, {}, CONCAT(x'{UNCONVERTED:x}', {own}))", bytes(&unicode))
+                // Some sets have two codes for one character. A key must lead back to its very bytes.
+                let [before, after] = [&name, &unicode].map(|text| format!("CHAR_LENGTH(REPLACE({text}, '?', ''))"));
+                let is_whole = if self.is_key { format!("{back} = {own}") } else { format!("{before} = {after}") };
+                format!("IF({is_whole}, {}, CONCAT(x'{UNCONVERTED:x}', {own}))", bytes(&unicode))
             }
             _ => bytes(&name),
         }

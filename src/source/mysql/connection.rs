@@ -92,14 +92,17 @@ impl Connector {
     }
 }
 
+pub const DENIED: &str = "MySQL refused: the user may not read the whole table";
+
 /// The server's own text for an error may repeat a key.
 fn failure(cause: mysql::Error) -> Error {
     let error = |message: String| Error::outside("mysql", quote::text(&message));
     match cause {
         mysql::Error::MySqlError(reply) => match reply.code {
             1045 => error("MySQL did not accept the credentials".to_owned()).help("check the user and the password"),
-            1044 | 1142 | 1143 => error("MySQL refused: the user may not read the whole table".to_owned())
-                .help("give the user SELECT on the table, with all of its columns"),
+            1044 | 1142 | 1143 => {
+                error(DENIED.to_owned()).help("give the user SELECT on the table, with all of its columns")
+            }
             code => error(format!("MySQL answered with error {code} (SQLSTATE {})", reply.state))
                 .help(format!("`perror {code}` says what that is; a load goes on from where it was")),
         },
@@ -118,9 +121,13 @@ impl Connection {
             each(row.map_err(failure)?.unwrap().into_iter().map(cell).collect())?;
         }
         drop(ManuallyDrop::into_inner(rows));
-        // The server gives NULL for an expression that is too long, and only warns.
+        self.check_length()
+    }
+
+    /// The server gives NULL for an expression that is too long, and only warns.
+    fn check_length(&mut self) -> Result<()> {
         const TOO_LONG: &str = "1301";
-        let is_cut = self.conn.warnings() > 0 && self.texts("SHOW WARNINGS")?.iter().any(|row| row[1] == TOO_LONG);
+        let is_cut = self.conn.warnings() > 0 && self.ask("SHOW WARNINGS")?.iter().any(|row| row[1] == TOO_LONG);
         let error =
             || Error::outside("mysql", "a row is longer than the server's `max_allowed_packet`").help("raise that");
         if is_cut { Err(error()) } else { Ok(()) }
@@ -128,6 +135,10 @@ impl Connection {
 
     /// A small result, with nothing for NULL.
     pub fn texts(&mut self, sql: &str) -> Result<Vec<Vec<String>>> {
+        self.ask(sql).and_then(|rows| self.check_length().map(|()| rows))
+    }
+
+    fn ask(&mut self, sql: &str) -> Result<Vec<Vec<String>>> {
         let text = |value| {
             if let Value::Bytes(bytes) = value { String::from_utf8_lossy(&bytes).into_owned() } else { String::new() }
         };

@@ -42,9 +42,9 @@ impl Database {
         let connection = &mut *self.connection.borrow_mut();
         let mut tables = Vec::new();
         for name in catalogue::names(connection, &self.name)? {
-            match catalogue::Layout::read(connection, &self.name, &name) {
+            match catalogue::Layout::read(connection, &self.name, &name, None) {
                 Ok(_) => tables.push(name),
-                Err(error) if error.code == catalogue::UNFIT => {
+                Err(error) if error.code == catalogue::UNFIT || error.message == connection::DENIED => {
                     self.warnings.borrow_mut().push(Warning::about(&name, "passed-over", error.message));
                 }
                 Err(error) => return Err(error),

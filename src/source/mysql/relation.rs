@@ -15,7 +15,7 @@ use crate::document::write_document;
 use crate::source::metadata::Metadata;
 use crate::source::pace::Pace;
 use crate::source::{Each, Feed, Id, Query};
-use crate::spec::Table;
+use crate::spec::{MySqlTable, Table};
 use crate::{figure, progress};
 
 const IDS_PER_QUERY: usize = 500;
@@ -58,8 +58,8 @@ pub struct Relation {
     connector: Connector,
     database: Option<String>,
     name: String,
-    /// The key's columns, as the spec has them.
-    key: Option<Vec<String>>,
+    /// As the spec has it.
+    sampled: Option<MySqlTable>,
     reading: Reading,
     pace: Pace,
     open: RefCell<Option<(Connection, Layout)>>,
@@ -76,16 +76,16 @@ fn number<T: std::str::FromStr>(rows: &[Vec<String>], place: usize) -> Result<T>
 
 impl Relation {
     pub(super) fn for_profile(connector: Connector, database: Option<&str>, name: &str) -> Self {
-        let (key, pace, open, in_snapshot, scanned) = Default::default();
+        let (sampled, pace, open, in_snapshot, scanned) = Default::default();
         let (database, reading) = (database.map(str::to_owned), Reading { zone: TimeZone::UTC, for_profile: true });
-        Self { connector, database, name: name.to_owned(), key, reading, pace, open, in_snapshot, scanned }
+        Self { connector, database, name: name.to_owned(), sampled, reading, pace, open, in_snapshot, scanned }
     }
 
     pub fn new(connector: Connector, table: &Table, bytes_per_second: Option<u64>) -> Self {
         let own = table.mysql.as_ref();
         let zone = own.and_then(|own| own.time_zone.as_ref()).map_or(TimeZone::UTC, |zone| zone.rules());
         Self {
-            key: own.map(|own| own.key.clone()),
+            sampled: own.cloned(),
             reading: Reading { zone, for_profile: false },
             pace: Pace::new(bytes_per_second),
             ..Self::for_profile(connector, table.database.as_deref(), &table.collection)
@@ -94,10 +94,15 @@ impl Relation {
 
     fn layout(&self, connection: &mut Connection) -> Result<Layout> {
         let database = self.database.clone().unwrap_or_else(|| connection.database.clone());
-        let layout = Layout::read(connection, &database, &self.name)?;
-        if self.key.as_ref().is_some_and(|key| *key != layout.key_names()) {
-            return Err(Error::refused("key-changed", "the table's key is not the one that was sampled")
-                .help("run `alluvia sample` for it, and see `alluvia plan`"));
+        let layout = Layout::read(connection, &database, &self.name, self.sampled.as_ref().map(|own| &*own.key))?;
+        let Some(sampled) = &self.sampled else { return Ok(layout) };
+        let (now, help) = (layout.catalogue(), "run `alluvia sample` for it, and see `alluvia plan`");
+        if sampled.key != now.key {
+            return Err(Error::refused("key-changed", "the table's key is not the one that was sampled").help(help));
+        }
+        // A column that was renamed would be NULL, and slip its mask.
+        if let Some(change) = sampled.columns.iter().find_map(|column| column.change(&now)) {
+            return Err(Error::refused("declared-type-changed", change).help(help));
         }
         Ok(layout)
     }
@@ -216,11 +221,12 @@ impl Feed for Relation {
 
     fn size(&self) -> Result<(u64, u64)> {
         let mean: u64 = self.with(|connection, layout| {
-            let length =
-                |column: &Column| format!("IFNULL(LENGTH({}), 0) + {}", column.selected(), column.name.len() + 7);
-            let length = Vec::from_iter(layout.columns.iter().map(length)).join(" + ");
-            let first = format!("SELECT {length} AS n FROM {} LIMIT {WEIGHED}", layout.table);
-            number(&connection.texts(&format!("SELECT IFNULL(CEILING(AVG(n)), 0) FROM ({first}) AS first"))?, 0)
+            let lengths = Vec::from_iter(layout.columns.iter().map(|column| format!("LENGTH({})", column.selected())));
+            let rows =
+                connection.texts(&format!("SELECT {} FROM {} LIMIT {WEIGHED}", lengths.join(", "), layout.table))?;
+            let values: u64 = rows.iter().flatten().map(|length| length.parse().unwrap_or(0u64)).sum();
+            let names: usize = layout.columns.iter().map(|column| column.name.len() + 7).sum();
+            Ok(names as u64 + values.div_ceil(rows.len().max(1) as u64))
         })?;
         self.count().map(|rows| (rows, rows * mean))
     }

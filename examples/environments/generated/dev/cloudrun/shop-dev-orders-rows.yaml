@@ -23,7 +23,7 @@ spec:
               args: ["reconcile", "--scheduled", "--level", "rows"]
               env:
                 - name: ALLUVIA_SPEC
-                  value: "gs://shop-data-dev-shop-alluvia-specs/orders/943a1afbbea9a634b13ff3deb6e1e9e6225464d3887d74aa914cfcd9000d4369/job.json"
+                  value: "gs://shop-data-dev-shop-alluvia-specs/orders/802319990fecce2a9eebf7dbaa640fd4a117f4f1bbfdf89f91d1f0069d43b269/job.json"
                 - name: "ALLUVIA_HASH_KEY"
                   valueFrom:
                     secretKeyRef:

@@ -23,7 +23,7 @@ spec:
               args: ["reconcile", "--scheduled", "--level", "rows"]
               env:
                 - name: ALLUVIA_SPEC
-                  value: "gs://shop-data-prod-shop-alluvia-specs/orders/0d0a36602afdec15b18780611b6d64257f0d910f8ae32ad0339073f26bf5f732/job.json"
+                  value: "gs://shop-data-prod-shop-alluvia-specs/orders/6cc3cbaa52c14065775d1c50165cc5f93e1c6d36ad07d92a76036d897b26a29e/job.json"
                 - name: "ALLUVIA_HASH_KEY"
                   valueFrom:
                     secretKeyRef:

@@ -23,7 +23,7 @@ spec:
               args: ["sync", "--scheduled"]
               env:
                 - name: ALLUVIA_SPEC
-                  value: "gs://my-project-sales-alluvia-specs/customers/5b7ff23a5e3211e9bf768dbefa650f78cca18c45270aed8505819c21077c9283/job.json"
+                  value: "gs://my-project-sales-alluvia-specs/customers/3266c1c44e57e6696191021f1bdcc44580513cd00cf273c02e69e0e2a6a35f90/job.json"
                 - name: "MONGODB_URI"
                   valueFrom:
                     secretKeyRef:

@@ -23,7 +23,7 @@ spec:
               args: ["sync", "--scheduled"]
               env:
                 - name: ALLUVIA_SPEC
-                  value: "gs://my-project-sales-alluvia-specs/old_orders/f198578bceef73d604c5091a2de569c02a8002072567f6112342e19caf1625f5/job.json"
+                  value: "gs://my-project-sales-alluvia-specs/old_orders/b2a8d751f05b46b0400dfdf73405624b5a22d67b4cc5e6faee447638bb0aebb4/job.json"
                 - name: "MYSQL_URI"
                   valueFrom:
                     secretKeyRef:

@@ -23,7 +23,7 @@ spec:
               args: ["sync", "--scheduled"]
               env:
                 - name: ALLUVIA_SPEC
-                  value: "gs://my-project-sales-alluvia-specs/order_lines/9d369a464ecf2dabb084115e9df93abc5599e784a807368335db00fce34cc6fa/job.json"
+                  value: "gs://my-project-sales-alluvia-specs/order_lines/98cd05e4642de61c86ffd14c592a03c3f9497aa5da35edc902d68c7750294e3b/job.json"
                 - name: "MYSQL_URI"
                   valueFrom:
                     secretKeyRef:

@@ -23,7 +23,7 @@ spec:
               args: ["reconcile", "--scheduled", "--level", "rows", "--repair"]
               env:
                 - name: ALLUVIA_SPEC
-                  value: "gs://my-project-sales-alluvia-specs/orders/06e092942ebb02d811e640ce33d86ba02bbf34d8cc722da4b990c16ceb4f3117/job.json"
+                  value: "gs://my-project-sales-alluvia-specs/orders/50eda7ed6dc7f14c3efb647139db0fec0b30accd4b072172af8bc149e8f4e294/job.json"
                 - name: "MONGODB_URI"
                   valueFrom:
                     secretKeyRef:

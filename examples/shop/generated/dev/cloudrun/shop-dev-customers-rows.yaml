@@ -23,7 +23,7 @@ spec:
               args: ["reconcile", "--scheduled", "--level", "rows"]
               env:
                 - name: ALLUVIA_SPEC
-                  value: "gs://my-project-shop-alluvia-specs/customers/da04ef3935fa75cbed518316fce0a246c8dd65cabcf5ff0e6550e511aa8825e9/job.json"
+                  value: "gs://my-project-shop-alluvia-specs/customers/1f21afc684a9f856b00a3c8000b403beb5f61d44dfa861ac22f6a840daebb6d0/job.json"
                 - name: "MONGODB_URI"
                   valueFrom:
                     secretKeyRef:

@@ -23,7 +23,7 @@ spec:
               args: ["reconcile", "--scheduled", "--level", "ids", "--repair"]
               env:
                 - name: ALLUVIA_SPEC
-                  value: "gs://my-project-shop-alluvia-specs/orders/a37e7276d84c88b265ff23dc336a86a62451d0c859c0caaac08fca555840b302/job.json"
+                  value: "gs://my-project-shop-alluvia-specs/orders/0a56e101b1d6c7894c92ce0f9e89880859715c782de2e494b1dc25fbc2bff4aa/job.json"
                 - name: "MONGODB_URI"
                   valueFrom:
                     secretKeyRef:

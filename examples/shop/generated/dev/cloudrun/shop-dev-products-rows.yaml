@@ -23,7 +23,7 @@ spec:
               args: ["reconcile", "--scheduled", "--level", "rows"]
               env:
                 - name: ALLUVIA_SPEC
-                  value: "gs://my-project-shop-alluvia-specs/products/a23e70a780d2a70c45e17cd74129ded27800c810ae492e436202afcc475646e4/job.json"
+                  value: "gs://my-project-shop-alluvia-specs/products/d174741a12c854cea3b5873ca23b7e1f09bc4422e2cf89b50ad28071e47b4d39/job.json"
                 - name: "MONGODB_URI"
                   valueFrom:
                     secretKeyRef:

@@ -27,7 +27,7 @@ spec:
               args: ["reconcile", "--scheduled", "--level", "ids", "--repair"]
               env:
                 - name: ALLUVIA_SPEC
-                  value: "gs://telecom-data-dev-telecom-alluvia-specs/invoices/c6f5458db2d07a18fbdc82cb0bd3ec70c846fbd9a0282bdc3e8edb3cf1b9d07e/job.json"
+                  value: "gs://telecom-data-dev-telecom-alluvia-specs/invoices/3a716530dc85cef94162671fb3fe288fbaf3184c79fb96add30fefcc3a0e72b1/job.json"
                 - name: "MONGODB_URI"
                   valueFrom:
                     secretKeyRef:

@@ -27,7 +27,7 @@ spec:
               args: ["reconcile", "--scheduled", "--level", "rows"]
               env:
                 - name: ALLUVIA_SPEC
-                  value: "gs://telecom-data-dev-telecom-alluvia-specs/plans/b228209d2556bbd351e8e68ce7df00657d7b882100442aee009e2042dc299b7d/job.json"
+                  value: "gs://telecom-data-dev-telecom-alluvia-specs/plans/5c8e0534f0ad6e7eb1ac08ae022872c4fd3a6c1f44bb3550fb3e2f1cd4e1cdd3/job.json"
                 - name: "MONGODB_URI"
                   valueFrom:
                     secretKeyRef:

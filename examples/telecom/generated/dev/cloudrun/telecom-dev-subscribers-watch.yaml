@@ -27,7 +27,7 @@ spec:
               args: ["status", "--check"]
               env:
                 - name: ALLUVIA_SPEC
-                  value: "gs://telecom-data-dev-telecom-alluvia-specs/subscribers/67761834b4a7f037a9d6193ee8fe0ba5aed433197e3acaf1f4d567e318438cf8/job.json"
+                  value: "gs://telecom-data-dev-telecom-alluvia-specs/subscribers/7d5151b33d4f8c854a33f0a4130c700a3308f658b2d730ab6ea06e5e6162dcc2/job.json"
                 - name: "ALLUVIA_HASH_KEY"
                   valueFrom:
                     secretKeyRef:

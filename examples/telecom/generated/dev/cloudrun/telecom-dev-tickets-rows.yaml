@@ -27,7 +27,7 @@ spec:
               args: ["reconcile", "--scheduled", "--level", "rows"]
               env:
                 - name: ALLUVIA_SPEC
-                  value: "gs://telecom-data-dev-telecom-alluvia-specs/tickets/d8982c199c5974be40da90b9320a566fcaf8201645e03e7f950afbb3789f0a73/job.json"
+                  value: "gs://telecom-data-dev-telecom-alluvia-specs/tickets/ebeb4ef04d578a7ba9f61c9464aceb29e1abb558c09e59057d5ed4754911a093/job.json"
                 - name: "MONGODB_URI"
                   valueFrom:
                     secretKeyRef:

@@ -27,7 +27,7 @@ spec:
               args: ["reconcile", "--scheduled", "--level", "rows"]
               env:
                 - name: ALLUVIA_SPEC
-                  value: "gs://telecom-data-dev-telecom-alluvia-specs/usage/ee832d9238cbb0ca89bf158c5f9de6a489d58240026b58f4f54d8c235f91d854/job.json"
+                  value: "gs://telecom-data-dev-telecom-alluvia-specs/usage/572a9ff62b2f403825bb0bbe2237e84e14f7c0080f55baaa8eb68b9ff8bd6031/job.json"
                 - name: "ALLUVIA_HASH_KEY"
                   valueFrom:
                     secretKeyRef:

@@ -28,7 +28,7 @@ spec:
               args: ["status", "--check"]
               env:
                 - name: ALLUVIA_SPEC
-                  value: "gs://telecom-data-prod-telecom-alluvia-specs/invoices/546cd842a41e1087af40124d605a0644330917bd3bd89710fb253660a1401f7c/job.json"
+                  value: "gs://telecom-data-prod-telecom-alluvia-specs/invoices/f02dc75dca864f551669886fb71a7abb38b4ca257038c15d61dd0062b4905ce5/job.json"
                 - name: "MONGODB_URI"
                   valueFrom:
                     secretKeyRef:

@@ -28,7 +28,7 @@ spec:
               args: ["sync", "--scheduled"]
               env:
                 - name: ALLUVIA_SPEC
-                  value: "gs://telecom-data-prod-telecom-alluvia-specs/plans/8671eca6394f6420a40122f63ad5cc4c734057b08a36dae339edebb39bc71bee/job.json"
+                  value: "gs://telecom-data-prod-telecom-alluvia-specs/plans/cd1135f032b40ddf02e8adc07a85a4b4370553aeeecf1f9c9a18b38a6a63089f/job.json"
                 - name: "MONGODB_URI"
                   valueFrom:
                     secretKeyRef:

@@ -28,7 +28,7 @@ spec:
               args: ["reconcile", "--scheduled", "--level", "rows", "--repair"]
               env:
                 - name: ALLUVIA_SPEC
-                  value: "gs://telecom-data-prod-telecom-alluvia-specs/subscribers/83cf3dfcee87b8cdfb2dec7aa4577b76c27165744e3938a92b6c71b5e8634c16/job.json"
+                  value: "gs://telecom-data-prod-telecom-alluvia-specs/subscribers/21676f60f1b9394526bfd23dc2d6451cb393bed47351e15b4cdbd980b27700d8/job.json"
                 - name: "ALLUVIA_HASH_KEY"
                   valueFrom:
                     secretKeyRef:

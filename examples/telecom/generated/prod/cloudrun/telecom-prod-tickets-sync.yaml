@@ -28,7 +28,7 @@ spec:
               args: ["sync", "--scheduled"]
               env:
                 - name: ALLUVIA_SPEC
-                  value: "gs://telecom-data-prod-telecom-alluvia-specs/tickets/a2203b623b70ad9b37c3404acc5b7d61f222626578af5ad3851e733508eeefbc/job.json"
+                  value: "gs://telecom-data-prod-telecom-alluvia-specs/tickets/992edf8a040fa251c9519016eadc3f56571bae5486f8e957934dfbe4ea293044/job.json"
                 - name: "MONGODB_URI"
                   valueFrom:
                     secretKeyRef:

@@ -28,7 +28,7 @@ spec:
               args: ["sync", "--scheduled"]
               env:
                 - name: ALLUVIA_SPEC
-                  value: "gs://telecom-data-prod-telecom-alluvia-specs/usage/d3f2dc3df52ed9138300f0ff8299648ea8a17d6506267c2fb325d797c744eca5/job.json"
+                  value: "gs://telecom-data-prod-telecom-alluvia-specs/usage/e0b141c575126af3777d55004761bb39d96c1559ce11d268f7ef0e8569b4c446/job.json"
                 - name: "ALLUVIA_HASH_KEY"
                   valueFrom:
                     secretKeyRef:

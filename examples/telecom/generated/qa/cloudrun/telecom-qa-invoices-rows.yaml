@@ -27,7 +27,7 @@ spec:
               args: ["reconcile", "--scheduled", "--level", "rows", "--repair"]
               env:
                 - name: ALLUVIA_SPEC
-                  value: "gs://telecom-data-qa-telecom-alluvia-specs/invoices/15abc6b9aea55fa7b63fe24cdb68c3d48ae93ff1467f0dd81163a960884b653e/job.json"
+                  value: "gs://telecom-data-qa-telecom-alluvia-specs/invoices/f5db2d13166ba204c33fc38f34db69dc5a79cf4d179a4fb17c63d889ca2644cf/job.json"
                 - name: "MONGODB_URI"
                   valueFrom:
                     secretKeyRef:

@@ -27,7 +27,7 @@ spec:
               args: ["reconcile", "--scheduled", "--level", "rows"]
               env:
                 - name: ALLUVIA_SPEC
-                  value: "gs://telecom-data-qa-telecom-alluvia-specs/plans/34222fe1580b44584286b017e42413a6a5ffcc387cd4ff85a6e2642910aeb569/job.json"
+                  value: "gs://telecom-data-qa-telecom-alluvia-specs/plans/3d5bbf91328fdd1cf44314f0a3b3ae99d135a6724f6bc80e06baded48143da40/job.json"
                 - name: "MONGODB_URI"
                   valueFrom:
                     secretKeyRef:

@@ -27,7 +27,7 @@ spec:
               args: ["status", "--check"]
               env:
                 - name: ALLUVIA_SPEC
-                  value: "gs://telecom-data-qa-telecom-alluvia-specs/subscribers/df7b333276be317ad49ede7c92c7c8ea982c5d04fbbebc98971168eb2c0734da/job.json"
+                  value: "gs://telecom-data-qa-telecom-alluvia-specs/subscribers/b0570b45bb5beebc4e187338b573ca2a56d01ee2f5c42e36472a0f2059de38b1/job.json"
                 - name: "ALLUVIA_HASH_KEY"
                   valueFrom:
                     secretKeyRef:

@@ -27,7 +27,7 @@ spec:
               args: ["status", "--check"]
               env:
                 - name: ALLUVIA_SPEC
-                  value: "gs://telecom-data-qa-telecom-alluvia-specs/tickets/a382cf90e3a3e3b2df809d8a669e14841f63ac91a9f312ce02950d2d577cb805/job.json"
+                  value: "gs://telecom-data-qa-telecom-alluvia-specs/tickets/5454066b6a8186497cab46f8355bec630df2730ceeadb0cff8ada9ff685d3d60/job.json"
                 - name: "MONGODB_URI"
                   valueFrom:
                     secretKeyRef:

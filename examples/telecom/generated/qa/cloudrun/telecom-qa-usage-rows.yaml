@@ -27,7 +27,7 @@ spec:
               args: ["reconcile", "--scheduled", "--level", "rows"]
               env:
                 - name: ALLUVIA_SPEC
-                  value: "gs://telecom-data-qa-telecom-alluvia-specs/usage/0b13ebe6e3236358486bc6c3edb355ef698672318327390b19efe1e7247b09b9/job.json"
+                  value: "gs://telecom-data-qa-telecom-alluvia-specs/usage/bfb34513e0dd8b092f63a6df4606664d2325a9f2e05dd591f9ffeeaa4553d078/job.json"
                 - name: "ALLUVIA_HASH_KEY"
                   valueFrom:
                     secretKeyRef:

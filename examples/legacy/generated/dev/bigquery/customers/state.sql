@@ -102,11 +102,28 @@ SELECT
   state.`position`,
   state.`table_rows`,
   (SELECT COUNT(*) FROM `my-project.sales.customers` AS t) AS `actual_rows`,
-  (SELECT COUNT(*) FROM `my-project.sales.customers` AS t WHERE t.`_deleted_at` IS NULL AND t.`_valid_to` IS NULL) AS `live_rows`,
+  (SELECT COUNT(*) FROM `my-project.sales.customers` AS t WHERE t.`_deleted_at` IS NULL) AS `live_rows`,
   (SELECT COUNT(*) FROM `my-project.sales_alluvia.erased` AS e WHERE e.`collection` = 'customers' OR e.`table_name` = 'customers') AS `erased`,
   UNIX_MICROS(state.`updated_at`) AS `updated`,
   UNIX_MICROS(CURRENT_TIMESTAMP()) AS `now`
 FROM `my-project.sales_alluvia.state_customers` AS state;
+
+-- name: read_versioned_state
+SELECT
+  state.`version`,
+  state.`position`,
+  state.`table_rows`,
+  (SELECT COUNT(*) FROM `my-project.sales.customers` AS t) AS `actual_rows`,
+  (SELECT COUNT(*) FROM `my-project.sales.customers` AS t WHERE t.`_deleted_at` IS NULL AND t.`_valid_to` IS NULL) AS `live_rows`,
+  (SELECT COUNT(*) FROM `my-project.sales.customers` AS t WHERE t.`_is_current` IS NULL AND t.`_valid_to` IS NULL) AS `unversioned`,
+  (SELECT COUNT(*) FROM `my-project.sales_alluvia.erased` AS e WHERE e.`collection` = 'customers' OR e.`table_name` = 'customers') AS `erased`,
+  UNIX_MICROS(state.`updated_at`) AS `updated`,
+  UNIX_MICROS(CURRENT_TIMESTAMP()) AS `now`
+FROM `my-project.sales_alluvia.state_customers` AS state;
+
+-- name: read_position
+-- It is run for each table that this one refers to, with that one's state table in the place of this one's.
+SELECT state.`position` FROM `my-project.sales_alluvia.state_customers` AS state;
 
 -- name: move_position
 -- For a step that writes no rows. Otherwise merge.sql moves the position.
@@ -115,14 +132,18 @@ SET `version` = @version + 1, `position` = @position, `table_rows` = @table_rows
 WHERE state.`version` = @version;
 
 -- name: begin_versions
--- Makes a first version of each row that was loaded under another history mode.
+-- Makes a version of each row that has no times. It lasts until the document's next row was loaded, if there is one.
 BEGIN TRANSACTION;
+CREATE TEMP TABLE loads AS
+SELECT d.*, LEAD(d.`_loaded_at`) OVER (PARTITION BY d.`_id`, d.`_id_type` ORDER BY d.`_loaded_at`) AS `_next`
+FROM (SELECT DISTINCT t.`_id`, t.`_id_type`, t.`_loaded_at` FROM `my-project.sales.customers` AS t) AS d;
 UPDATE `my-project.sales.customers` AS t
 SET
   `_valid_from` = t.`_loaded_at`,
-  `_valid_to` = IF(t.`_deleted_at` IS NULL, NULL, t.`_loaded_at`),
-  `_is_current` = t.`_deleted_at` IS NULL
-WHERE t.`_is_current` IS NULL AND t.`_valid_to` IS NULL;
+  `_valid_to` = IF(t.`_deleted_at` IS NULL, n.`_next`, t.`_loaded_at`),
+  `_is_current` = t.`_deleted_at` IS NULL AND n.`_next` IS NULL
+FROM loads AS n
+WHERE n.`_id` = t.`_id` AND n.`_id_type` = t.`_id_type` AND n.`_loaded_at` = t.`_loaded_at` AND t.`_is_current` IS NULL AND t.`_valid_to` IS NULL;
 UPDATE `my-project.sales_alluvia.state_customers` AS state
 SET `version` = @version + 1, `position` = @position, `run_id` = @run_id, `updated_at` = CURRENT_TIMESTAMP()
 WHERE state.`version` = @version;
@@ -151,9 +172,10 @@ FROM `my-project.sales_alluvia.audit` AS a
 WHERE a.`table_name` = 'customers' AND a.`outcome` IN ('synced', 'unchanged');
 
 -- name: reference_runs
--- When the sync of a table that this one refers to last ended in each way.
-SELECT a.`outcome`, UNIX_MILLIS(MAX(a.`finished_at`)) AS `finished`
+-- How the sync of a table that this one refers to last ended, where that says more than its position does.
+SELECT a.`outcome`, UNIX_MILLIS(a.`finished_at`) AS `finished`
 FROM `my-project.sales_alluvia.audit` AS a
-WHERE a.`table_name` = @reference AND a.`command` = 'sync' AND a.`outcome` NOT IN ('idle', 'busy', 'overtaken')
-GROUP BY a.`outcome`
-ORDER BY `finished` DESC;
+WHERE a.`table_name` = @reference AND a.`command` = 'sync' AND IFNULL(a.`code`, '') NOT IN ('usage', 'paused', 'rebuilding')
+  AND a.`outcome` NOT IN ('idle', 'busy', 'overtaken', 'paused', 'backfilling')
+ORDER BY a.`finished_at` DESC
+LIMIT 1;

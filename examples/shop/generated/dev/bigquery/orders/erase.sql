@@ -41,6 +41,19 @@ SELECT r.`erased_rows` FROM removed AS r;
 -- This and those below are run for each table that was kept, with that table's name in the place of this one's.
 DELETE FROM `my-project.shop.orders` AS t WHERE TO_HEX(SHA256(CONCAT(t.`_id_type`, ':', t.`_id`))) IN UNNEST(SPLIT(@keys)) OR (@deleted AND t.`_deleted_at` IS NOT NULL);
 
+-- name: erase_versioned_copies
+-- For one that was kept under `scd2`, where a document's last row says whether it is gone.
+DELETE FROM `my-project.shop.orders` AS t
+WHERE TO_HEX(SHA256(CONCAT(t.`_id_type`, ':', t.`_id`))) IN UNNEST(SPLIT(@keys)) OR (@versions AND t.`_deleted_at` IS NOT NULL) OR EXISTS (
+  SELECT 1
+  FROM (
+    SELECT c.`_id`, c.`_id_type`, MAX(c.`_loaded_at`) AS `_last`, MAX(IF(c.`_deleted_at` IS NULL, NULL, c.`_loaded_at`)) AS `_gone`
+    FROM `my-project.shop.orders` AS c
+    GROUP BY c.`_id`, c.`_id_type`
+  ) AS d
+  WHERE d.`_id` = t.`_id` AND d.`_id_type` = t.`_id_type` AND ((@deleted AND d.`_gone` = d.`_last`) OR (@versions AND t.`_loaded_at` < d.`_last`))
+);
+
 -- name: find_payloads
 SELECT JSON_VALUE(t.`_payload`['$payload']['sha256']) AS `sha256`
 FROM `my-project.shop.orders` AS t

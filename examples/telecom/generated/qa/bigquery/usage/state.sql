@@ -108,6 +108,10 @@ SELECT
   UNIX_MICROS(CURRENT_TIMESTAMP()) AS `now`
 FROM `telecom-data-qa.telecom_alluvia.state_usage` AS state;
 
+-- name: read_position
+-- It is run for each table that this one refers to, with that one's state table in the place of this one's.
+SELECT state.`position` FROM `telecom-data-qa.telecom_alluvia.state_usage` AS state;
+
 -- name: move_position
 -- For a step that writes no rows. Otherwise merge.sql moves the position.
 UPDATE `telecom-data-qa.telecom_alluvia.state_usage` AS state
@@ -118,6 +122,24 @@ WHERE state.`version` = @version;
 -- The rows beyond one for each document, which `history = "scd2"` leaves behind.
 SELECT IFNULL(SUM(d.`own_rows` - 1), 0) AS `versions`
 FROM (SELECT COUNT(*) AS `own_rows` FROM `telecom-data-qa.telecom.usage` AS t GROUP BY t.`_id`, t.`_id_type`) AS d;
+
+-- name: end_versions
+-- Removes those.
+BEGIN TRANSACTION;
+CREATE TEMP TABLE removed AS SELECT COUNT(*) AS `own_rows` FROM `telecom-data-qa.telecom.usage` AS t WHERE EXISTS (
+  SELECT 1 FROM `telecom-data-qa.telecom.usage` AS c WHERE c.`_id` = t.`_id` AND c.`_id_type` = t.`_id_type` AND c.`_loaded_at` > t.`_loaded_at`
+);
+DELETE FROM `telecom-data-qa.telecom.usage` AS t WHERE EXISTS (
+  SELECT 1 FROM `telecom-data-qa.telecom.usage` AS c WHERE c.`_id` = t.`_id` AND c.`_id_type` = t.`_id_type` AND c.`_loaded_at` > t.`_loaded_at`
+);
+UPDATE `telecom-data-qa.telecom_alluvia.state_usage` AS state
+SET `table_rows` = GREATEST(state.`table_rows` - (SELECT r.`own_rows` FROM removed AS r), 0)
+WHERE TRUE;
+UPDATE `telecom-data-qa.telecom_alluvia.state_usage` AS state
+SET `version` = @version + 1, `position` = @position, `run_id` = @run_id, `updated_at` = CURRENT_TIMESTAMP()
+WHERE state.`version` = @version;
+ASSERT @@row_count = 1 AS 'lost-swap: another run has moved the position';
+COMMIT TRANSACTION;
 
 -- name: audit
 INSERT INTO `telecom-data-qa.telecom_alluvia.audit` (
@@ -141,9 +163,10 @@ FROM `telecom-data-qa.telecom_alluvia.audit` AS a
 WHERE a.`table_name` = 'usage' AND a.`outcome` IN ('synced', 'unchanged');
 
 -- name: reference_runs
--- When the sync of a table that this one refers to last ended in each way.
-SELECT a.`outcome`, UNIX_MILLIS(MAX(a.`finished_at`)) AS `finished`
+-- How the sync of a table that this one refers to last ended, where that says more than its position does.
+SELECT a.`outcome`, UNIX_MILLIS(a.`finished_at`) AS `finished`
 FROM `telecom-data-qa.telecom_alluvia.audit` AS a
-WHERE a.`table_name` = @reference AND a.`command` = 'sync' AND a.`outcome` NOT IN ('idle', 'busy', 'overtaken')
-GROUP BY a.`outcome`
-ORDER BY `finished` DESC;
+WHERE a.`table_name` = @reference AND a.`command` = 'sync' AND IFNULL(a.`code`, '') NOT IN ('usage', 'paused', 'rebuilding')
+  AND a.`outcome` NOT IN ('idle', 'busy', 'overtaken', 'paused', 'backfilling')
+ORDER BY a.`finished_at` DESC
+LIMIT 1;
