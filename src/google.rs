@@ -47,3 +47,15 @@ async fn default_credentials() -> Result<HeaderMap> {
         Err(cause) => Err(failed(if cause.is_transient() { UNAVAILABLE } else { "credentials" }, &cause)),
     }
 }
+
+/// A token that tells `audience` which service account this Cloud Run job has.
+pub async fn identity(audience: &str) -> Result<String> {
+    let host = runtime::variable("GCE_METADATA_HOST").unwrap_or_else(|| "metadata.google.internal".to_owned());
+    let url = format!("http://{host}/computeMetadata/v1/instance/service-accounts/default/identity");
+    let fetched = async {
+        let client = reqwest::Client::builder().no_proxy().timeout(std::time::Duration::from_secs(30)).build()?;
+        let request = client.get(url).query(&[("audience", audience)]).header("Metadata-Flavor", "Google");
+        request.send().await?.error_for_status()?.text().await
+    };
+    fetched.await.map_err(|cause| Error::outside("credentials", format!("Cloud Run gave no identity token: {cause}")))
+}

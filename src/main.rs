@@ -35,16 +35,19 @@ mod sql;
 mod review;
 
 // The outside world.
+mod aws;
 mod google;
 mod progress;
 mod remote;
 mod runtime;
+mod snowflake;
 mod source;
 mod storage;
 mod warehouse;
 mod workspace;
 
 // The job.
+mod deploy;
 mod doctor;
 mod erase;
 mod extract;

@@ -153,9 +153,9 @@ impl Position {
         }
     }
 
-    pub fn to_json(&self) -> String {
+    pub fn to_value(&self) -> serde_json::Value {
         let mut fields = serde_json::json!(self);
         fields["version"] = VERSION.into();
-        fields.to_string()
+        fields
     }
 }

@@ -20,7 +20,7 @@ fn push_visible(out: &mut String, c: char) {
     }
 }
 
-/// The escapes used here mean the same in GoogleSQL, JSON, YAML, TOML and HCL.
+/// The escapes used here mean the same in SQL, JSON, YAML, TOML and HCL.
 fn delimited(text: &str, delimiter: char) -> String {
     if text.bytes().all(|byte| matches!(byte, b' '..=b'~') && byte != b'\\' && char::from(byte) != delimiter) {
         return format!("{delimiter}{text}{delimiter}");
@@ -36,7 +36,7 @@ fn delimited(text: &str, delimiter: char) -> String {
     out
 }
 
-/// A GoogleSQL string literal.
+/// A string literal in GoogleSQL, and in Snowflake.
 pub fn sql(text: &str) -> String {
     delimited(text, '\'')
 }
@@ -44,6 +44,11 @@ pub fn sql(text: &str) -> String {
 /// A GoogleSQL identifier.
 pub fn sql_name(name: &str) -> String {
     delimited(name, '`')
+}
+
+/// A Snowflake identifier. It is in upper case, so that people need not quote it.
+pub fn snowflake_name(name: &str) -> String {
+    format!("\"{}\"", name.to_uppercase().replace('"', "\"\""))
 }
 
 /// A MySQL string, which no SQL mode reads in another way.

@@ -12,10 +12,12 @@ use object_store::path::Path;
 use object_store::{ClientOptions, CredentialProvider, ObjectStore, ObjectStoreExt, PutMode};
 use url::Url;
 
+use crate::aws::WebIdentity;
 use crate::diagnostic::{Error, Result};
 use crate::google::Endpoint;
 use crate::quote;
 use crate::runtime::{self, wait};
+use crate::spec::Snowflake;
 
 #[derive(Clone)]
 pub struct Storage {
@@ -75,6 +77,22 @@ impl Storage {
             return Err(error.help("set ALLUVIA_STAGING to a folder, like file:///tmp/staging"));
         }
         Self::open(&location)
+    }
+
+    /// The bucket that Snowflake loads from. On Cloud Run the job assumes its role; elsewhere AWS's variables count.
+    pub fn extracts(place: &Snowflake) -> Result<Self> {
+        let mut builder = AmazonS3Builder::from_env().with_bucket_name(&place.bucket).with_region(&place.aws_region);
+        if runtime::is_cloud_run() && runtime::variable("AWS_ACCESS_KEY_ID").is_none() {
+            builder = builder.with_credentials(Arc::new(WebIdentity::new(place.role_arn("job"), &place.aws_region)));
+        }
+        let store =
+            builder.build().map_err(|cause| Error::input("invalid-location", format!("cannot use s3://: {cause}")))?;
+        Ok(Self { store: Arc::new(store), prefix: Path::default(), url: format!("s3://{}", place.bucket) })
+    }
+
+    /// The name of a folder within this one.
+    pub fn name_of<'a>(&self, folder: &'a Self) -> &'a str {
+        &folder.url[self.url.len() + 1..]
     }
 
     fn local(folder: PathBuf) -> Result<Self> {

@@ -5,7 +5,7 @@ use std::path::{self, Component, Path, PathBuf};
 
 use super::sampler::{Sampler, Way};
 use super::{Common, collection_name, onboard};
-use crate::config::{self, ConfigFile, Directory};
+use crate::config::{self, ConfigFile, Directory, Target};
 use crate::diagnostic::{Error, Exit, Result};
 use crate::name::{self, DatasetName, Location, ProjectId};
 use crate::render::scaffold::{self, NewProject};
@@ -32,6 +32,9 @@ pub struct Args {
     /// The dataset's location, which cannot be changed later
     #[arg(long, value_name = "NAME", default_value = "US")]
     location: Location,
+    /// The warehouse; in Snowflake the dataset is a schema, and the project and the location are the jobs'
+    #[arg(long, value_name = "NAME", default_value = "bigquery", value_parser = ["bigquery", "snowflake"])]
+    target: String,
 }
 
 pub fn run(common: &Common, args: Args) -> Result<Exit> {
@@ -49,6 +52,7 @@ pub fn run(common: &Common, args: Args) -> Result<Exit> {
     let directory = repository.and_then(|repository| relative(&root, repository).parse::<Directory>().ok());
     let default_dataset = name::snake(source.database().unwrap_or("mongodb"), "database");
     let new = NewProject {
+        target: if args.target == "snowflake" { Target::Snowflake } else { Target::BigQuery },
         system: address.system(),
         path: match &address {
             Address::Files(path) => Some(relative(&resolved(path)?, &root)),
@@ -73,7 +77,7 @@ fn next_steps(root: &Path, project: &Project) -> Vec<String> {
         if root == Path::new(".") { String::new() } else { format!("-C {} ", quote::shell(&root.to_string_lossy())) };
     let directory = project.pipeline.directory.as_ref().map(|directory| format!("{directory}/")).unwrap_or_default();
     let placeholder = if environment.has_placeholder_project() { "set `project`, and " } else { "" };
-    vec![
+    let mut steps = vec![
         format!("See why: alluvia {folder}explain {}", table.name),
         format!(
             "In alluvia.toml, {placeholder}check `location` ({}), which cannot be changed later.",
@@ -88,7 +92,15 @@ fn next_steps(root: &Path, project: &Project) -> Vec<String> {
             environment.secret(table.system())
         ),
         format!("Include {directory}generated/gitlab-ci.yml from your .gitlab-ci.yml."),
-    ]
+    ];
+    if project.target == Target::Snowflake {
+        steps.insert(2, format!("Set the accounts under [environments.{}.snowflake].", environment.name));
+        steps.insert(
+            4,
+            "Have them run its output `snowflake_sql` in Snowflake, and set `iam_user` from that.".to_owned(),
+        );
+    }
+    steps
 }
 
 /// An absolute path without links, to something that need not exist yet.

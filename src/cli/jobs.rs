@@ -48,6 +48,11 @@ pub fn environment<'a>(project: &'a Project, typed: Option<&str>) -> Result<&'a 
     }
 }
 
+pub fn stale(path: &str) -> Error {
+    Error::refused("stale", format!("generated/{path} is not what alluvia.toml and schemas/ give"))
+        .help("run `alluvia generate`")
+}
+
 impl Selection {
     /// With `reviewed`, generated/ must be current for each: what runs is then what was reviewed.
     pub fn sessions(&self, common: &Common, reviewed: bool) -> Result<Vec<Session>> {
@@ -83,15 +88,11 @@ impl Selection {
         let chosen = project.in_order(environment).filter(|(table, _)| keys.contains(&table.key));
         let job = |(table, job): (&spec::Table, _)| {
             let (spec, statements) = render::job(&project, environment, table, job)?;
-            let sql_files = statements.iter().map(|(file, text)| (format!("bigquery/{}/{file}", table.name), text));
+            let sql_files = statements.iter().map(|(file, text)| (table.file(file), text));
             let files = [(format!("jobs/{}.json", table.name), &spec)].into_iter().chain(sql_files);
             let paths = Vec::from_iter(files.map(|(path, text)| (format!("{}/{path}", environment.name), text)));
             if let Some((path, _)) = paths.into_iter().find(|(path, text)| reviewed && !workspace.holds(path, text)) {
-                return Err(Error::refused(
-                    "stale",
-                    format!("generated/{path} is not what alluvia.toml and schemas/ give"),
-                )
-                .help("run `alluvia generate`"));
+                return Err(stale(&path));
             }
             Session::new(Arc::new(Job::generated(JobSpec::parse("the spec", spec.as_bytes())?, statements)))
         };

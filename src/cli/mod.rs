@@ -2,6 +2,7 @@
 
 mod add;
 mod completions;
+mod deploy;
 mod doctor;
 mod drift;
 mod erase;
@@ -73,6 +74,8 @@ enum Command {
     Plan(plan::Args),
     /// Refuse a Terraform plan that loses data, unless alluvia.toml acknowledges that
     Gate(gate::Args),
+    /// Create or update the tables, the pipe, the procedure and the tasks in Snowflake
+    Deploy(deploy::Args),
     /// Compare the source with schemas/; write nothing
     Drift(sample::Args),
     /// Check that the pipeline can run, before it runs
@@ -135,6 +138,7 @@ fn run(common: &Common, command: Command) -> Result<Exit> {
         Command::Generate(args) => generate::run(common, &args),
         Command::Plan(args) => plan::run(common, &args),
         Command::Gate(args) => gate::run(common, &args),
+        Command::Deploy(args) => deploy::run(common, &args),
         Command::Drift(args) => drift::run(common, &args),
         Command::Doctor(args) => doctor::run(common, &args),
         Command::Rebuild(args) => rebuild::run(common, &args),

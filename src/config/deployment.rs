@@ -4,7 +4,7 @@ use indexmap::IndexMap;
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use super::{BatchSize, Directory, Memory, Schedule, Timeout};
+use super::{BatchSize, Directory, Memory, Schedule, Snowflake, Timeout};
 use crate::name::{
     Channel, DatasetName, EnvironmentName, Image, Location, PolicyTag, ProjectId, Region, SecretId, checked_string,
     require,
@@ -89,6 +89,7 @@ pub struct Environment {
     pub network: Option<Network>,
     /// Has Cloud Composer start the jobs, and not Cloud Scheduler.
     pub composer: Option<Composer>,
+    pub snowflake: Option<Snowflake>,
     pub sizing: Sizing,
 }
 
@@ -130,7 +131,7 @@ pub struct Sizing {
     pub read_rate: Option<BatchSize>,
 }
 
-fn is_made_of(text: &str, signs: &str) -> bool {
+pub(super) fn is_made_of(text: &str, signs: &str) -> bool {
     !text.is_empty() && text.chars().all(|c| c.is_ascii_alphanumeric() || signs.contains(c))
 }
 

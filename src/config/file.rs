@@ -81,8 +81,10 @@ impl ConfigFile {
             let error = Error::input("invalid-config", "`sample_size` is from 100 to 1,000,000");
             return Err(file.point(&Key::top("source").then("sample_size"), error));
         }
-        let Prices { query_per_tib, storage_per_gib_month } = file.prices;
-        for (name, price) in [("query_per_tib", query_per_tib), ("storage_per_gib_month", storage_per_gib_month)] {
+        let Prices { query_per_tib, storage_per_gib_month, credit } = file.prices;
+        for (name, price) in
+            [("query_per_tib", query_per_tib), ("storage_per_gib_month", storage_per_gib_month), ("credit", credit)]
+        {
             if !(0.0..1e6).contains(&price) {
                 let error = Error::input("invalid-config", "a price is from 0 to 1,000,000");
                 return Err(file.point(&Key::top("prices").then(name), error));

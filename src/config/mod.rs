@@ -2,6 +2,7 @@
 
 mod deployment;
 mod file;
+mod snowflake;
 mod unified;
 mod values;
 
@@ -11,12 +12,14 @@ use serde::{Deserialize, Serialize};
 
 pub use self::deployment::{Composer, Environment, Network, Pipeline, Sizing, State, Tool};
 pub use self::file::{ConfigFile, FILE_NAME, Key};
+pub use self::snowflake::Snowflake;
 pub use self::unified::{Mapped, Unified};
 use self::values::Pin;
 pub use self::values::{
     BatchSize, Directory, Memory, OptionalSchedule, Overlap, PartitionBy, Pinned, Reason, Release, Schedule, TimeZone,
     Timeout, occurrences,
 };
+use crate::manifest::Limit;
 use crate::name::{ColumnName, EnvironmentName, TableName, VariableName};
 use crate::path::FieldPath;
 
@@ -34,6 +37,7 @@ pub struct Config {
     pub version: Option<u32>,
     /// The version of Alluvia that the pipeline and the jobs run. A newer binary moves it; an older one refuses the project.
     pub alluvia: Option<Release>,
+    pub target: Target,
     pub source: Source,
     pub mysql: Option<MySql>,
     pub pipeline: Pipeline,
@@ -91,11 +95,13 @@ pub struct Prices {
     pub query_per_tib: f64,
     /// Default: 0.02.
     pub storage_per_gib_month: f64,
+    /// One of Snowflake's. Default: 3.
+    pub credit: f64,
 }
 
 impl Default for Prices {
     fn default() -> Self {
-        Self { query_per_tib: 6.25, storage_per_gib_month: 0.02 }
+        Self { query_per_tib: 6.25, storage_per_gib_month: 0.02, credit: 3.0 }
     }
 }
 
@@ -155,9 +161,9 @@ pub struct Guard {
 }
 
 impl Guard {
-    /// How many of a table's `rows` a complete read of `documents` may find gone. An empty source deletes none.
-    pub fn max_deletes(&self, rows: u64, documents: u64) -> u64 {
-        if documents == 0 { 0 } else { (rows * self.deletes_percent / 100).max(self.min_rows) }
+    /// How many rows a complete read of `documents` may find gone. An empty source deletes none.
+    pub fn max_deletes(&self, documents: u64) -> Limit {
+        if documents == 0 { Limit::rows(0) } else { Limit { percent: self.deletes_percent, rows: self.min_rows } }
     }
 }
 
@@ -277,6 +283,16 @@ keywords! {
         #[default]
         MongoDb = "mongodb",
         MySql = "mysql",
+    }
+}
+
+keywords! {
+    /// The warehouse that the tables are in. Default: bigquery.
+    #[derive(Default)]
+    Target {
+        #[default]
+        BigQuery = "bigquery",
+        Snowflake = "snowflake",
     }
 }
 

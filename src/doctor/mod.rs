@@ -1,5 +1,6 @@
 //! Finds out whether a table's pipeline can run, before it runs. It changes no document, row or position.
 
+mod snowflake;
 mod source;
 mod warehouse;
 
@@ -70,7 +71,10 @@ pub fn examine(session: &Session) -> Examination {
     progress::step(&format!("{}: checking the source", table.name));
     source::check(session, &mut checks);
     progress::step(&format!("{}: checking the warehouse", table.name));
-    warehouse::check(session, &mut checks);
+    match &session.outbox {
+        Some(outbox) => snowflake::check(session, outbox, &mut checks),
+        None => warehouse::check(session, &mut checks),
+    }
     Examination { collection: table.key.clone(), table: table.name.to_string(), checks: checks.0 }
 }
 

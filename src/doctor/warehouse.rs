@@ -7,6 +7,7 @@ use crate::diagnostic::Result;
 use crate::review::{Alteration, Frame};
 use crate::spec::JobSpec;
 use crate::sql;
+use crate::storage::Storage;
 use crate::sync::{Levers, Link, Session, State, checks};
 use crate::warehouse::Reader;
 
@@ -18,7 +19,11 @@ fn grant(role: &str, on: &str) -> String {
 
 pub(super) fn check(session: &Session, checks: &mut Checks) {
     let JobSpec { warehouse, table, .. } = &session.job.spec;
-    checks.add("staging", &grant("roles/storage.objectUser", "the bucket"), staging(session));
+    checks.add(
+        "staging",
+        &grant("roles/storage.objectUser", "the bucket"),
+        session.staging().and_then(|storage| writable(session, &storage)),
+    );
     let query =
         session.query("doctor", "SELECT 1", &[]).and_then(|_| ok(format!("queries run in {}", warehouse.project)));
     if !checks.add("bigquery", &grant("roles/bigquery.jobUser", "the project"), query) {
@@ -42,9 +47,8 @@ pub(super) fn check(session: &Session, checks: &mut Checks) {
     checks.add("storage-read", &grant("roles/bigquery.readSessionUser", "the project"), read_session(session));
 }
 
-fn staging(session: &Session) -> Result<Found> {
-    let (storage, name) =
-        (session.staging()?, format!("parts/{}/{}/doctor", session.job.spec.table.name, session.run_id));
+pub(super) fn writable(session: &Session, storage: &Storage) -> Result<Found> {
+    let name = format!("parts/{}/{}/doctor", session.job.spec.table.name, session.run_id);
     storage.put(&name, Vec::new())?;
     storage.get(&name)?;
     storage.delete(&name)?;
@@ -73,7 +77,7 @@ fn landing_table(session: &Session, live: &Value) -> Result<Found> {
     mismatch.and_then(|_| ok("the table is as the spec says"))
 }
 
-fn position(session: &Session) -> Result<Found> {
+pub(super) fn position(session: &Session) -> Result<Found> {
     let Some(state) = State::existing(session)?.filter(|state| state.position.origin.is_some()) else {
         return ok("nothing is loaded yet");
     };

@@ -117,10 +117,10 @@ impl Ledger {
         let ids = || self.entries.iter().filter(|(_, entry)| entry.finding == Finding::Open).map(|(key, _)| key.id());
         // A filter may have 1 MB.
         if ids().map(|id| id.len() + 4).sum::<usize>() <= 100_000 {
-            return format!("`_id` IN ({})", Vec::from_iter(ids().map(quote::sql)).join(", "));
+            return format!("_id IN ({})", Vec::from_iter(ids().map(quote::sql)).join(", "));
         }
         let [least, most] = [ids().min(), ids().max()].map(|id| quote::sql(id.unwrap_or_default()));
-        format!("`_id` BETWEEN {least} AND {most}")
+        format!("_id BETWEEN {least} AND {most}")
     }
 
     fn intern(&mut self, differences: &[Difference]) -> u16 {
@@ -166,7 +166,7 @@ impl Reconcile<'_> {
         let (mut held, mut held_bytes) = (Held::new(), 0);
         let digested =
             |rows: Rows| (Vec::from_iter(rows.lines().map(|line| (lens.key(&line), lens.digest(&line)))), rows);
-        let current = self.link.table.has_versions().then_some("`_valid_to` IS NULL");
+        let current = self.link.table.has_versions().then_some("_valid_to IS NULL");
         let filter = &Vec::from_iter([filter].into_iter().filter(|own| !own.is_empty()).chain(current)).join(" AND ");
         self.reader()?.read(&lens.selected(), filter, digested, &mut |(digests, rows): (Vec<_>, Rows)| {
             for (line, (key, digest)) in rows.lines().zip(digests) {

@@ -9,6 +9,7 @@ mod json;
 mod ledger;
 mod lens;
 mod plan;
+mod reader;
 mod repair;
 mod share;
 mod slice;
@@ -24,6 +25,7 @@ pub use self::census::Census;
 pub use self::ledger::Kind;
 use self::lens::Lens;
 pub use self::lens::Level;
+use self::reader::Reader;
 use self::share::Share;
 pub use self::slice::Group;
 use self::slice::{Compared, Groups};
@@ -31,11 +33,10 @@ use self::source::Scanned;
 use crate::checkpoint::Plan;
 use crate::config::Deletes;
 use crate::diagnostic::{Error, Result, Warning};
+use crate::figure;
 use crate::position::Position;
 use crate::spec::Table;
 use crate::sync::{Audit, Levers, Link, Outcome, Rewriter, Session, State, Summary, Tally, checks};
-use crate::warehouse::Reader;
-use crate::{figure, sql};
 
 pub struct Options {
     pub level: Level,
@@ -94,6 +95,7 @@ struct Reconcile<'a> {
 }
 
 pub fn reconcile(session: &Session, options: &Options) -> (Summary, Found) {
+    let session = &session.awaiting();
     let levers = format!("--level {} {}", options.level.name(), options.levers.describe());
     let audit = Audit::begin(session, "reconcile", levers.trim_end().to_owned());
     let (mut found, mut warnings) = (Found::default(), Vec::new());
@@ -129,7 +131,6 @@ fn run(
     let state = State::open(session)?;
     let link = &Link::open(session, storage, &live_table, &state)?;
     checks::backfilled(&state.position)?;
-    session.ensure_work_table(sql::AUDIT_TABLE, "create_audit")?;
     let obstacle = plan::obstacle(link, &state)?;
     warnings.extend(obstacle.iter().map(|obstacle| plan::warning(link, obstacle)));
     let Options { level, levers, .. } = options;
@@ -168,7 +169,7 @@ fn run(
 impl<'a> Reconcile<'a> {
     fn reader(&self) -> Result<&Reader<'a>> {
         if self.reader.get().is_none() {
-            let _ = self.reader.set(Reader::new(&self.link.session.job.spec, &self.link.session.bigquery)?);
+            let _ = self.reader.set(Reader::new(self.link.session)?);
         }
         Ok(self.reader.get().expect("it was just set"))
     }
@@ -187,7 +188,7 @@ impl<'a> Reconcile<'a> {
         let spills = Vec::from_iter(slices.iter().flatten().filter_map(|part| part.findings.clone()));
         // A source that has lost much of what it had is never taken for lag.
         let gone: u64 = slices.iter().flatten().map(|part| part.tally.extra).sum();
-        let is_purge = gone > self.link.table.guard.max_deletes(self.plan.rows, documents);
+        let is_purge = gone > self.link.table.guard.max_deletes(documents).of(self.plan.rows);
         let excused = |part: Compared| if is_purge { part } else { part.in_flight() };
         let slices = Vec::from_iter(slices.into_iter().flat_map(|[sure, vanishing]| [sure, excused(vanishing)]));
 
@@ -231,8 +232,8 @@ impl<'a> Reconcile<'a> {
         let remasked = self.options.levers.repair
             && before.recipes.get("_payload") != table.recipes().get("_payload")
             && table.deletes != Deletes::Hard;
-        let (rows, option) = table.unreached();
-        let advice = format!("a repair cannot mask or rewrite {rows}; `erase {option}` removes those");
+        let (rows, remover) = table.unreached();
+        let advice = format!("a repair cannot mask or rewrite {rows}; {remover} removes those");
         empty
             .into_iter()
             .chain(remasked.then_some(("older-rows", advice)))

@@ -7,7 +7,7 @@ use crate::diagnostic::{Error, Result, Warning};
 use crate::document::Document;
 use crate::source::Query;
 use crate::storage::Storage;
-use crate::sync::{Levers, Link, State, checks};
+use crate::sync::{self, Levers, Link, State, checks};
 use crate::{figure, layout, name, progress};
 
 /// A slice's keys are in memory while it is compared.
@@ -70,7 +70,7 @@ pub fn obstacle(link: &Link, state: &State) -> Result<Option<Error>> {
 /// A sync that a guard has stopped, or that has missed several runs, excuses nothing.
 fn stoppage(link: &Link, state: &State) -> Result<Option<Error>> {
     let lag = state.position.synced_through.map_or(0, |through| (state.now / 1000 - through).max(0) as u64 / 1000);
-    let last_run = link.session.bookkeep("last_run", &[])?.rows.into_iter().next();
+    let last_run = sync::last_run(link.session)?;
     let refusal =
         last_run.as_ref().filter(|run| run.text("outcome") == Some("refused")).and_then(|run| run.text("code"));
     let message = match refusal {

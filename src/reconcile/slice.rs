@@ -102,7 +102,7 @@ impl Reconcile<'_> {
         }
         let limits = [(">=", bounds[..slice].last()), ("<", bounds.get(slice))];
         let limits =
-            limits.into_iter().filter_map(|(operator, bound)| Some(format!("`_id` {operator} {}", quote::sql(bound?))));
+            limits.into_iter().filter_map(|(operator, bound)| Some(format!("_id {operator} {}", quote::sql(bound?))));
         let state = self.pass(&mut ledger, &Vec::from_iter(limits).join(" AND "), true)?;
 
         // If a sync has committed meanwhile, the suspects' rows are read again too.

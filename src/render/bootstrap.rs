@@ -3,21 +3,20 @@
 use hcl::expr::Variable;
 use hcl::{Block, Expression};
 
-use super::hcl::{block, object, optional, output, print, text};
-use super::terraform::{labels, provider, settings};
+use super::aws;
+use super::hcl::{block, object, optional, output, print, text, variable};
+use super::terraform::{labels, providers, settings};
 use crate::config::{Network, State};
 use crate::spec::{Environment, Project};
 
 pub(super) fn root(project: &Project, environment: &Environment) -> String {
-    let variable = |name: &'static str| {
-        Expression::from(hcl::expr::Traversal::builder(Variable::unchecked("var")).attr(name).build())
-    };
-    let declared = |name, about: &str, default: Option<&str>| {
-        let attributes = [("description", text(about)), ("type", Variable::unchecked("string").into())];
+    let declared = |name, about: &str, default: Option<Expression>| {
+        let r#type = if matches!(default, Some(Expression::Bool(_))) { "bool" } else { "string" };
+        let attributes = [("description", text(about)), ("type", Variable::unchecked(r#type).into())];
         Block::builder("variable")
             .add_label(name)
             .add_attributes(attributes)
-            .add_attributes(default.map(|value| ("default", text(value))))
+            .add_attributes(default.map(|value| ("default", value)))
             .build()
     };
     // Environments may share a project. The first of them creates what they share.
@@ -60,15 +59,25 @@ pub(super) fn root(project: &Project, environment: &Environment) -> String {
         ("description", text("For `project_number` in alluvia.toml.")),
         ("value", output("bootstrap", "project_number")),
     ];
-    print(&[
-        settings(None),
-        provider(environment),
+    let mut blocks = Vec::from_iter([settings(environment, None)].into_iter().chain(providers(environment)));
+    blocks.extend([
         declared("gitlab_project_id", "The number of the GitLab project that runs the pipeline.", None),
-        declared("gitlab_url", "The GitLab server.", Some("https://gitlab.com")),
-        declared("branch", "The default branch, which must be protected.", Some("main")),
+        declared("gitlab_url", "The GitLab server.", Some(text("https://gitlab.com"))),
+        declared("branch", "The default branch, which must be protected.", Some(text("main"))),
         block("module", "bootstrap", attributes),
         block("output", "project_number", number),
-    ])
+    ]);
+    if let Some(snowflake) = &environment.warehouse.snowflake {
+        let earlier = project.environments.iter().take_while(|other| other.name != environment.name);
+        let is_first = !earlier
+            .flat_map(|other| &other.warehouse.snowflake)
+            .any(|other| other.aws_account == snowflake.aws_account);
+        blocks.push(declared("gitlab_project_path", "That project's path, like group/project.", None));
+        let about = "False if the AWS account already has an OpenID Connect provider for the GitLab server.";
+        blocks.extend(is_first.then(|| declared("creates_aws_provider", about, Some(true.into()))));
+        blocks.extend(aws::bootstrap(environment, snowflake, is_first));
+    }
+    print(&blocks)
 }
 
 fn secrets<'a>(project: &Project, environment: &'a Environment) -> impl Iterator<Item = &'a String> {

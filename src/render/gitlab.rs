@@ -2,7 +2,7 @@
 
 use serde_json::json;
 
-use crate::config::{RELEASE, State, Tool};
+use crate::config::{RELEASE, State, Target, Tool};
 use crate::quote::string;
 use crate::spec::{Environment, Project};
 use crate::template;
@@ -27,10 +27,14 @@ pub(super) fn pipeline(project: &Project) -> String {
         };
         Vec::from_iter(environment.project_number.into_iter().flat_map(|number| {
             let account = environment.email(&environment.pipeline_account(kind));
+            let in_aws = environment.warehouse.snowflake.iter().filter(move |_| kind != "run");
+            let in_aws = in_aws.map(move |own| format!("ALLUVIA_AWS_ROLE: {}", string(&own.role_arn(kind))));
             [
                 format!("ALLUVIA_IDENTITY_PROVIDER: {}", string(&provider(number))),
                 format!("ALLUVIA_SERVICE_ACCOUNT: {}", string(&account)),
             ]
+            .into_iter()
+            .chain(in_aws)
         }))
     };
     let drift = project.environments.iter().rfind(|own| pipeline.drift.as_ref().is_none_or(|name| own.name == *name));
@@ -39,6 +43,7 @@ pub(super) fn pipeline(project: &Project) -> String {
         json!({
             "name": name,
             "state": format!("alluvia-{name}"),
+            "audience": environment.warehouse.snowflake.as_ref().map(|own| string(&crate::sql::snowflake::audience(own))),
             "manual": environment.manual,
             "after": place.checked_sub(1).map(|before| &project.environments[before].name),
             "plan": generated(&format!("{name}/plan.tfplan")),
@@ -60,6 +65,9 @@ pub(super) fn pipeline(project: &Project) -> String {
         "rebuilt": rebuilt.join(" "),
         // A job cannot need one of a later stage.
         "plan_stage": if rebuilt.is_empty() { "test" } else { "deploy" },
+        "snowflake": project.target == Target::Snowflake,
+        // The job that ends an environment's deployment.
+        "last": if project.target == Target::Snowflake { "deploy" } else { "apply" },
         "command": command,
         "tool_image": string(tool_image),
         "image": string(&pipeline.image.as_ref().map_or(format!("$CI_REGISTRY_IMAGE/alluvia:{RELEASE}"), |image| image.at(RELEASE))),

@@ -35,8 +35,20 @@ pub(super) fn object<'a>(members: impl IntoIterator<Item = (&'a str, Expression)
 
 /// The contents of a file in the root module's folder.
 pub(super) fn file(path: &str) -> Expression {
-    let path = TemplateExpr::QuotedString(format!("${{path.module}}/{}", quote::hcl(path)));
-    FuncCall::builder("file").arg(path).build().into()
+    FuncCall::builder("file").arg(in_module(path)).build().into()
+}
+
+/// The same, with its `${names}` filled in.
+pub(super) fn filled(path: &str, names: Expression) -> Expression {
+    FuncCall::builder("templatefile").arg(in_module(path)).arg(names).build().into()
+}
+
+fn in_module(path: &str) -> TemplateExpr {
+    TemplateExpr::QuotedString(format!("${{path.module}}/{}", quote::hcl(path)))
+}
+
+pub(super) fn variable(name: &'static str) -> Expression {
+    Traversal::builder(Variable::unchecked("var")).attr(name).build().into()
 }
 
 /// An output of one of the root's modules.

@@ -1,6 +1,7 @@
 //! A project as files: a map from path to text. Writing, checking and the tests all use that one value.
 
 mod airflow;
+mod aws;
 mod bootstrap;
 mod cloudrun;
 mod gitlab;
@@ -13,7 +14,7 @@ use std::collections::BTreeMap;
 use include_dir::{Dir, include_dir};
 use rayon::prelude::*;
 
-use crate::config::Config;
+use crate::config::{Config, Target};
 use crate::diagnostic::Result;
 use crate::name::TableName;
 use crate::spec::{Environment, Job, JobSpec, Project, Reference, Run, Table};
@@ -33,7 +34,10 @@ pub fn project(project: &Project) -> Result<Files> {
         (".gitattributes".to_owned(), format!("# {NOTICE}\n* text=auto eol=lf\n")),
         (".gitignore".to_owned(), format!("# {NOTICE}\n.terraform/\n*.tfplan*\n*.tfstate*\n")),
     ]);
-    for (path, text) in template::embedded(&MODULES).into_iter().filter(|(path, _)| path.ends_with(".tf")) {
+    let unused = if project.target == Target::Snowflake { "warehouse" } else { "aws" };
+    for (path, text) in
+        template::embedded(&MODULES).into_iter().filter(|(path, _)| path.ends_with(".tf") && !path.starts_with(unused))
+    {
         files.insert(format!("modules/{path}"), format!("# {NOTICE}\n\n{text}"));
     }
     for environment in &project.environments {
@@ -43,14 +47,20 @@ pub fn project(project: &Project) -> Result<Files> {
             || tables.map(|(table, job)| table_files(project, environment, table, job)).collect::<Vec<_>>(),
         );
         let of_tables = of_tables.into_iter().collect::<Result<Vec<_>>>()?.into_iter().flatten();
-        let root = root.into_iter().chain(sql::audit_files(&project.tables, environment));
+        let root = root.into_iter().chain(match &environment.warehouse.snowflake {
+            Some(place) => Vec::from(sql::snowflake::shared_files(environment, place)),
+            None => Vec::from_iter(sql::audit_files(&project.tables, environment)),
+        });
         let root = root.chain([("bootstrap/main.tf", bootstrap::root(project, environment))]);
         let dags =
             environment.composer.iter().map(|_| (airflow::path(environment), airflow::dags(project, environment)));
         let root = root.map(|(file, text)| (file.to_owned(), text)).chain(dags);
         for view in &project.unified {
             let own = sql::unified_files(view, &project.tables, &environment.warehouse)?;
-            files.extend(own.map(|(file, text)| (format!("{}/unified/{}/{file}", environment.name, view.name), text)));
+            files.extend(
+                own.into_iter()
+                    .map(|(file, text)| (format!("{}/unified/{}/{file}", environment.name, view.name), text)),
+            );
         }
         files.extend(of_tables.chain(root).map(|(path, text)| (format!("{}/{path}", environment.name), text)));
     }
@@ -69,7 +79,7 @@ fn table_files(
         (format!("cloudrun/{}.yaml", run.name), cloudrun::job(project, environment, table, (job, run), &spec))
     };
     let mut files = Vec::from_iter(job.runs.iter().map(yaml));
-    files.extend(statements.into_iter().map(|(file, text)| (format!("bigquery/{}/{file}", table.name), text)));
+    files.extend(statements.into_iter().map(|(file, text)| (table.file(file), text)));
     files.push((format!("jobs/{}.json", table.name), spec));
     Ok(files)
 }
@@ -106,7 +116,10 @@ pub fn job(
         read_rate: job.read_rate,
         references: table.references.iter().map(reference).collect(),
         table: table.clone(),
-        sql: sql::JOB_FILES.iter().map(|file| ((*file).to_owned(), name::sha256(&statements[file]))).collect(),
+        sql: sql::job_files(table.target)
+            .iter()
+            .map(|file| ((*file).to_owned(), name::sha256(&statements[file])))
+            .collect(),
     };
     Ok((layout::json(&spec), statements))
 }

@@ -2,7 +2,7 @@
 
 use serde_json::json;
 
-use crate::config::{self, System};
+use crate::config::{self, System, Target};
 use crate::name::{DatasetName, Location, ProjectId, TableName};
 use crate::path::FieldPath;
 use crate::quote::{self, string};
@@ -11,6 +11,7 @@ use crate::spec::PLACEHOLDER_PROJECT;
 use crate::template;
 
 pub struct NewProject {
+    pub target: Target,
     pub system: System,
     /// The source's files, relative to the project.
     pub path: Option<String>,
@@ -27,6 +28,7 @@ pub fn project(new: &NewProject) -> String {
         "version": config::VERSION,
         "release": config::RELEASE,
         "system": new.system,
+        "target": new.target,
         "path": new.path.as_deref().map(string),
         "database": new.database.as_deref().map(string),
         "directory": new.directory.as_deref().map(string),

@@ -3,8 +3,8 @@
 use hcl::{Block, Expression};
 use serde_json::json;
 
-use super::airflow;
 use super::hcl::{block, file, object, optional, output, print, text};
+use super::{airflow, aws};
 use crate::config::{Network, State};
 use crate::spec::{Environment, Job, Project, Run, Table, WATCH};
 use crate::{sql, template};
@@ -15,34 +15,41 @@ pub(super) fn root(project: &Project, environment: &Environment) -> impl Iterato
         State::Gcs => Some(block("backend", "gcs", [("bucket", text(&environment.state_bucket()))])),
         State::Caller => None,
     };
-    let provider = backend.is_some().then(|| provider(environment));
+    let snowflake = environment.warehouse.snowflake.as_ref();
+    let providers = if backend.is_some() { providers(environment) } else { Vec::new() };
     let files = [
-        ("providers.tf", print(&Vec::from_iter([settings(backend)].into_iter().chain(provider)))),
-        ("warehouse.tf", print(&[warehouse(project, environment)])),
+        ("providers.tf", print(&Vec::from_iter([settings(environment, backend)].into_iter().chain(providers)))),
+        match snowflake {
+            Some(snowflake) => ("aws.tf", print(&[aws::module(environment, snowflake)])),
+            None => ("warehouse.tf", print(&[warehouse(project, environment)])),
+        },
         ("jobs.tf", print(&Vec::from_iter(network(environment).into_iter().chain([jobs(project, environment)])))),
         ("outputs.tf", print(&outputs(environment))),
     ];
     // A table's name is a word, and needs no quoting.
     let retired =
         || template::render("terraform/retired.tf", &json!({ "tables": Vec::from_iter(project.retired.keys()) }));
-    files.into_iter().chain((!project.retired.is_empty()).then(|| ("retired.tf", retired())))
+    files.into_iter().chain((!project.retired.is_empty() && snowflake.is_none()).then(|| ("retired.tf", retired())))
 }
 
-pub(super) fn settings(backend: Option<Block>) -> Block {
-    let google = object([("source", text("hashicorp/google")), ("version", text("~> 7.33"))]);
+pub(super) fn settings(environment: &Environment, backend: Option<Block>) -> Block {
+    let aws = environment.warehouse.snowflake.as_ref().map(|_| ("aws", "~> 6.46"));
+    let required = [("google", "~> 7.33")].into_iter().chain(aws).map(|(name, version)| {
+        (name, object([("source", text(&format!("hashicorp/{name}"))), ("version", text(version))]))
+    });
     Block::builder("terraform")
         .add_attribute(("required_version", text(">= 1.9")))
-        .add_block(Block::builder("required_providers").add_attribute(("google", google)).build())
+        .add_block(Block::builder("required_providers").add_attributes(required).build())
         .add_blocks(backend)
         .build()
 }
 
-pub(super) fn provider(environment: &Environment) -> Block {
-    block(
-        "provider",
-        "google",
-        [("project", text(&environment.warehouse.project)), ("region", text(&environment.region))],
-    )
+pub(super) fn providers(environment: &Environment) -> Vec<Block> {
+    let place = [("project", text(&environment.warehouse.project)), ("region", text(&environment.region))];
+    [block("provider", "google", place)]
+        .into_iter()
+        .chain(environment.warehouse.snowflake.iter().map(aws::provider))
+        .collect()
 }
 
 pub(super) fn labels(environment: &Environment) -> Expression {
@@ -63,7 +70,7 @@ fn network(environment: &Environment) -> Option<Block> {
 }
 
 fn table_file(table: &Table, name: &str) -> Expression {
-    file(&format!("bigquery/{}/{name}", table.name))
+    file(&table.file(name))
 }
 
 fn warehouse(project: &Project, environment: &Environment) -> Block {
@@ -130,7 +137,7 @@ fn jobs(project: &Project, environment: &Environment) -> Block {
             ("timeout_seconds", job.timeout_seconds.into()),
             ("runs", object(job.runs.iter().map(|run| (run.kind, scheduled(environment, run))))),
             ("spec", file(&format!("jobs/{}.json", table.name))),
-            ("sql", object(sql::JOB_FILES.map(|name| (name, table_file(table, name))))),
+            ("sql", object(sql::job_files(table.target).iter().map(|name| (*name, table_file(table, name))))),
             ("secrets", object(secrets.map(|(variable, id)| (variable, text(id))))),
         ])
     };
@@ -152,6 +159,10 @@ fn jobs(project: &Project, environment: &Environment) -> Block {
         let dags = object([(path.trim_start_matches("airflow/"), file(&path))]);
         object([("account", text(&composer.account)), ("bucket", text(&composer.bucket)), ("dags", dags)])
     });
+    let warehouse = match environment.warehouse.snowflake {
+        Some(_) => object([("dataset", text(&environment.warehouse.dataset)), ("is_bigquery", false.into())]),
+        None => object(["dataset", "work_dataset", "tables"].map(|name| (name, output("warehouse", name)))),
+    };
     let identity =
         [("job_account", text(&environment.job_account)), ("scheduler_account", text(&environment.scheduler_account))];
     let attributes = [
@@ -164,10 +175,7 @@ fn jobs(project: &Project, environment: &Environment) -> Block {
         ("kms_key", optional(environment.kms_key.as_deref())),
         ("operator", optional(operator.as_deref())),
         ("labels", labels(environment)),
-        (
-            "warehouse_config",
-            object(["dataset", "work_dataset", "tables"].map(|name| (name, output("warehouse", name)))),
-        ),
+        ("warehouse_config", warehouse),
         ("storage_config", object(storage)),
         ("identity_config", object(identity)),
         ("composer_config", composer),
@@ -203,5 +211,7 @@ fn outputs(environment: &Environment) -> Vec<Block> {
         .map(|_| ("network", "address", "The address that the jobs connect from, for the source's access list."));
     let declare =
         |(module, name, about)| block("output", name, [("description", text(about)), ("value", output(module, name))]);
-    always.into_iter().chain(address).map(declare).collect()
+    let job_user = environment.warehouse.snowflake.as_ref().map(|_| aws::job_user());
+    let own = always.into_iter().filter(|(module, ..)| *module != "warehouse" || job_user.is_none());
+    Vec::from_iter(own.chain(address).map(declare)).into_iter().chain(job_user).collect()
 }

@@ -2,6 +2,7 @@
 
 pub mod changes;
 pub mod checked;
+pub mod deployed;
 pub mod erased;
 mod error;
 pub mod explain;

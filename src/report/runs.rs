@@ -61,6 +61,17 @@ impl Runs {
 
 impl Report for Runs {
     fn text(&self) -> String {
+        if self.collections.iter().any(|run| run.is_delivered) {
+            let row = |run: &Summary| {
+                [
+                    run.table.clone(),
+                    run.outcome.name(),
+                    figure::count(run.counts.read),
+                    figure::count(run.counts.extracted),
+                ]
+            };
+            return grid("", ["table", "outcome", ">read", ">in manifests"], self.collections.iter().map(row));
+        }
         let rows = self.collections.iter().map(|run| {
             let Counts { read, loaded, inserted, updated, deleted, unchanged, .. } = run.counts;
             let [read, loaded, inserted, updated, deleted, unchanged] =
@@ -105,6 +116,7 @@ impl Statuses {
             let lag = status
                 .lag_seconds
                 .map_or("no sync has ended".to_owned(), |lag| format!("it is {} behind", figure::duration(lag)));
+            let lag = status.manifests.as_ref().and_then(|own| own.problem.clone()).unwrap_or(lag);
             let error =
                 Error::refused("stale-table", format!("the table is stale: {lag}, in the phase {}", status.phase));
             error.in_collection(&status.collection).help("see the last run's error, and whether the schedule runs")
@@ -139,7 +151,12 @@ impl Report for Statuses {
             ]
         });
         let mut text = grid("", ["table", "mode", "phase", ">rows", "position", ">lag", "last run"], rows);
-        for Status { table, backfill, last_run, .. } in &self.collections {
+        for Status { table, backfill, last_run, manifests, .. } in &self.collections {
+            if let Some(own) = manifests.as_ref().filter(|own| own.applied < own.written || own.problem.is_some()) {
+                let problem = own.problem.as_ref().map(|problem| format!("; {problem}")).unwrap_or_default();
+                text +=
+                    &format!("{table}: Snowflake has applied {} of {} manifests{problem}.\n", own.applied, own.written);
+            }
             if let Some(backfill) = backfill {
                 let (rows, documents) = (figure::count(backfill.rows), figure::counted(backfill.documents, "document"));
                 text += &format!(

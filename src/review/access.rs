@@ -21,13 +21,13 @@ impl Changes<'_> {
             for path in masks.iter().filter(|path| lacks(before, path)) {
                 let risk =
                     if list == "hash" && lacks(&old.exclude, path) { Risk::BreaksReaders } else { Risk::NeedsBackfill };
-                let (rows, option) = table.unreached();
+                let (rows, remover) = table.unreached();
                 let rewrite = if path.is_id() { "sync --restart" } else { "reconcile --repair" };
                 let change =
                     Change::new("mask-added", risk, format!("{} is {verb} from now on.", code(path))).about(path);
                 self.push(list, match lacks(&old.exclude, path) {
                     true => change.because("The rows that are already loaded still hold its values.").remedy(format!(
-                        "To scrub them, run `{rewrite}` after the apply; {}`erase {option}` removes {rows} for good. Drop any table that was kept.", table.to_mark_deletes()
+                        "To scrub them, run `{rewrite}` after the apply; {}{remover} removes {rows} for good. Drop any table that was kept.", table.to_mark_deletes()
                     )),
                     false => change.because("It was excluded, so the rows that are already loaded lack it.").remedy(format!("After the apply, run `{rewrite}`.")),
                 });

@@ -1,8 +1,8 @@
-//! What the tables cost in BigQuery, by arithmetic on their profiles.
+//! What the tables cost in the warehouse, by arithmetic on their profiles.
 
 use serde::Serialize;
 
-use crate::config::{History, Prices, SyncMode};
+use crate::config::{History, Prices, SyncMode, Target};
 use crate::spec::{Environment, Job, Project, Table};
 
 const GIB: f64 = (1u64 << 30) as f64;
@@ -11,20 +11,34 @@ const KEY_BYTES: u64 = 100;
 /// merge.sql has about this many statements that read a table, and each is billed for 10 MiB or more.
 const LEAST_BYTES: u64 = 10 * (10 << 20);
 
+/// Snowflake bills a warehouse from its start until it has been idle for a minute. An X-Small takes a credit an hour.
+const WAKING_HOURS: f64 = 2.0 / 60.0;
+
 /// Dollars in 30 days.
 #[derive(Clone, Copy, Default, PartialEq, Serialize)]
 pub struct Estimate {
     pub bytes: u64,
     pub storage: f64,
-    /// If only documents of the last 30 days change.
+    /// If only documents of the last 30 days change; in Snowflake, if all tables share each start of the warehouse.
     pub merge: f64,
-    /// If the changes reach every partition.
+    /// If the changes reach every partition; in Snowflake, if none do.
     pub merge_at_most: f64,
 }
 
 impl Estimate {
-    fn of(table: &Table, job: &Job, prices: Prices) -> Self {
+    fn of(table: &Table, job: &Job, prices: Prices, all: &[Job]) -> Self {
         let volume = table.volume;
+        let storage = volume.bytes as f64 / GIB * prices.storage_per_gib_month;
+        if table.target == Target::Snowflake {
+            let alone = job.syncs as f64 * WAKING_HOURS * prices.credit;
+            let (most, sum) = all.iter().fold((0, 0), |(most, sum), own| (own.syncs.max(most), sum + own.syncs));
+            return Self {
+                bytes: volume.bytes,
+                storage,
+                merge: alone * most as f64 / sum.max(1) as f64,
+                merge_at_most: alone,
+            };
+        }
         let staged = if table.sync.mode == SyncMode::Full { volume.bytes } else { 0 };
         let merge = |rewritten: u64| {
             let rewritten = if table.history == History::Append { 0 } else { rewritten };
@@ -32,7 +46,6 @@ impl Estimate {
                 [volume.documents.saturating_mul(KEY_BYTES), staged, rewritten, LEAST_BYTES].map(|bytes| bytes as f64);
             bytes.iter().sum::<f64>() / GIB / 1024.0 * job.syncs as f64 * prices.query_per_tib
         };
-        let storage = volume.bytes as f64 / GIB * prices.storage_per_gib_month;
         Self { bytes: volume.bytes, storage, merge: merge(volume.recent_bytes), merge_at_most: merge(volume.bytes) }
     }
 
@@ -77,7 +90,7 @@ impl Cost {
             let each = project.tables.iter().zip(&environment.jobs);
             Vec::from_iter(each.map(|(table, job)| TableCost {
                 table: table.name.to_string(),
-                estimate: Estimate::of(table, job, prices),
+                estimate: Estimate::of(table, job, prices, &environment.jobs),
             }))
         };
         let total = |tables: &[TableCost]| tables.iter().fold(Estimate::default(), |sum, own| sum.plus(own.estimate));
@@ -95,7 +108,7 @@ impl Cost {
                 tables,
             }
         });
-        let assumptions = vec![
+        let mut assumptions = vec![
             "Each environment has as many documents as the sampled source, and every scheduled sync finds changes.".to_owned(),
             "A MERGE is billed for the whole of each partition that it changes: those of the last 30 days, or at most all. An append changes none.".to_owned(),
             format!(
@@ -104,6 +117,13 @@ impl Cost {
             ),
             "Backfills, reconciles, older versions, kept tables, Cloud Run, traffic and readers' queries are not counted.".to_owned(),
         ];
+        if project.target == Target::Snowflake {
+            assumptions[1] = "A sync's manifest keeps an X-Small warehouse up for two minutes, which all tables share, or at most none.".to_owned();
+            assumptions[2] = format!(
+                "{} dollars for a credit and {} for a GiB stored for a month; [prices] in alluvia.toml changes that.",
+                prices.credit, prices.storage_per_gib_month
+            );
+        }
         Self { environments: environments.collect(), prices, assumptions }
     }
 }

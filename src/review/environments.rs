@@ -91,12 +91,18 @@ pub(super) fn dataset_deleted(dataset: &str, summary: String) -> Change {
 }
 
 fn settings([base, project]: [&Project; 2], old: &Environment, new: &Environment, key: &Key) -> Vec<Change> {
-    let mut changes = Vec::new();
+    let mut changes = super::snowflake::settings(old, new, key);
     let place = |own: &Environment| format!("{} in {}", code(dataset(own)), own.warehouse.location);
     // Nothing can have been applied to the placeholder.
     if place(old) != place(new) && old.has_placeholder_project() && !new.has_placeholder_project() {
         let change = Change::new("project-set", Risk::Safe, format!("The tables will be in {}.", place(new)));
         changes.push(change.because("The project was a placeholder.").at(key.then("project")));
+    } else if place(old) != place(new) && new.warehouse.snowflake.is_some() {
+        let summary = format!("The jobs and their buckets go from {} to {}.", place(old), place(new));
+        let change = Change::new("job-changed", Risk::Safe, summary).because("A new account runs them.");
+        changes.push(
+            change.remedy("Apply the bootstrap again first, and let that account into Snowflake.").at(key.clone()),
+        );
     } else if place(old) != place(new) {
         let (before, after) = (&old.warehouse, &new.warehouse);
         let setting = if before.project != after.project {

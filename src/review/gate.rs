@@ -92,14 +92,15 @@ pub fn judge(file: &str, text: &str, project: &Project, preview: bool) -> Result
             }
             "google_storage_bucket_object" => changes.extend(job(resource).into_iter().flatten()),
             "google_bigquery_dataset" => changes.extend(dataset(resource)),
-            "google_storage_bucket" if resource.does("delete") => {
+            "google_storage_bucket" | "aws_s3_bucket" if resource.does("delete") => {
+                let name = resource.before(if resource.r#type == "aws_s3_bucket" { "bucket" } else { "name" });
                 let change = Change::new(
                     "bucket-deleted",
                     Risk::LosesData,
-                    format!("The bucket {} is deleted.", code(resource.before("name"))),
+                    format!("The bucket {} is deleted.", code(name)),
                 )
-                .because("The staging bucket keeps the payloads that are too large for a row.");
-                changes.push(change.remedy("Keep it, or acknowledge the loss.").about(resource.before("name")));
+                .because("It keeps the payloads that are too large for a row, and for Snowflake the positions and what is not applied yet.");
+                changes.push(change.remedy("Keep it, or acknowledge the loss.").about(name));
             }
             _ => {}
         }

@@ -7,6 +7,7 @@ pub mod drift;
 mod environments;
 mod frame;
 pub mod gate;
+mod snowflake;
 mod syncing;
 mod tables;
 mod unified;
@@ -16,6 +17,7 @@ pub use self::change::{Change, Risk};
 pub use self::cost::{Cost, Estimate};
 pub use self::frame::{Alteration, Frame};
 pub use self::upgrade::Upgrade;
+use crate::config::Target;
 use crate::diagnostic::Warning;
 use crate::quote;
 use crate::spec::Project;
@@ -25,6 +27,10 @@ pub fn compare(base: Option<&Project>, upgrade: Option<&Upgrade>, project: &Proj
     let mut changes = tables::compare(base, project);
     changes.extend(base.into_iter().flat_map(|base| environments::compare(base, project)));
     changes.extend(base.zip(upgrade).into_iter().flat_map(|(base, upgrade)| upgrade::changes(upgrade, base, project)));
+    changes.extend(base.and_then(|base| snowflake::target(base, project)));
+    if project.target == Target::Snowflake {
+        changes = changes.into_iter().filter_map(snowflake::reworded).collect();
+    }
     let mut changes = change::merged(changes);
 
     // One that the base has was written for an earlier change, even if that had the same id.

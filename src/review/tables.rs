@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use super::change::{Change, Risk, code, listed};
 use super::frame::{Alteration, Frame};
 use super::syncing::mode;
-use crate::config::{History, Key};
+use crate::config::{History, Key, Target};
 use crate::path::FieldPath;
 use crate::spec::{Project, Shape, Table, ViewColumn};
 
@@ -95,9 +95,11 @@ impl<'a> Changes<'a> {
 
     fn add(&mut self, was_retired: bool) {
         let Table { name, partition, sync, .. } = self.table;
-        let partition = partition.as_ref().map_or("not partitioned".to_owned(), |by| {
-            format!("partitioned by {} of {}", by.granularity, code(&by.column))
-        });
+        let partition = match partition {
+            _ if self.table.target == Target::Snowflake => "in Snowflake".to_owned(),
+            Some(by) => format!("partitioned by {} of {}", by.granularity, code(&by.column)),
+            None => "not partitioned".to_owned(),
+        };
         let change = if was_retired {
             let address = code(format!("module.warehouse.google_bigquery_table.landing[\"{name}\"]"));
             Change::new("table-restored", Risk::NeedsBackfill, "A table that was retired is loaded again.")

@@ -37,6 +37,9 @@ fn printed(value: Value) -> Option<String> {
         Value::Int64(n) => n.to_string(),
         Value::Double(n) => double_text(n),
         Value::Decimal(bytes) => decimal_text(bytes),
+        Value::Object(long) if let Value::String(text) = long.get("$numberDecimal").ok()?? => {
+            str::from_utf8(text).ok()?.to_owned()
+        }
         _ => return None,
     })
 }

@@ -1,5 +1,6 @@
 //! Writes raw BSON as Extended JSON v2. Nothing is clamped, rounded or dropped.
 
+use std::collections::HashSet;
 use std::hash::BuildHasher;
 
 use base64::Engine;
@@ -13,6 +14,8 @@ use crate::kind::TIMESTAMP_RANGE;
 pub(super) struct Json<'a> {
     pub out: &'a mut Vec<u8>,
     canonical: bool,
+    /// It is for Snowflake, which refuses a key that an object has twice, and rounds a number with an exponent.
+    pub is_variant: bool,
     /// JSON could not say something as it was: text that is not UTF-8, or a key that an object has twice.
     pub inexact: bool,
     /// The hashes of the keys of the objects that are open.
@@ -21,7 +24,7 @@ pub(super) struct Json<'a> {
 
 impl<'a> Json<'a> {
     pub fn new(out: &'a mut Vec<u8>, form: Payload, scratch: &'a mut Vec<u64>) -> Self {
-        Self { out, canonical: form == Payload::Canonical, inexact: false, keys: scratch }
+        Self { out, canonical: form == Payload::Canonical, is_variant: false, inexact: false, keys: scratch }
     }
 
     #[inline(always)]
@@ -41,7 +44,10 @@ impl<'a> Json<'a> {
             Value::Array(array) => self.array(array, Self::value)?,
             Value::Int32(n) => self.integer("$numberInt", n.into()),
             Value::Int64(n) => self.integer("$numberLong", n),
-            Value::Double(n) if n.is_finite() && !self.canonical => self.put(zmij::Buffer::new().format_finite(n)),
+            Value::Double(n) if n.is_finite() && !self.canonical => match zmij::Buffer::new().format_finite(n) {
+                text if self.is_variant && text.contains('e') => self.wrapped("$numberDouble", text),
+                text => self.put(text),
+            },
             Value::Bool(flag) => self.put(if flag { "true" } else { "false" }),
             Value::Null => self.put("null"),
             Value::Date(millis) => self.date(millis),
@@ -100,10 +106,14 @@ impl<'a> Json<'a> {
         object: Document,
         member: impl Fn(&mut Self, Value) -> Result<(), Flaw>,
     ) -> Result<(), Flaw> {
-        let first_key = self.keys.len();
+        let (first_key, mut seen) = (self.keys.len(), HashSet::with_hasher(foldhash::fast::FixedState::default()));
         self.put("{");
         for element in object {
             let (key, value) = element?;
+            if self.is_variant && !seen.insert(key) {
+                self.inexact = true;
+                continue;
+            }
             if self.keys.len() > first_key {
                 self.put(",");
             }

@@ -22,7 +22,7 @@ use self::mask::Masks;
 pub use self::mask::{HashKey, seal, unseal};
 pub use self::rows::{Cells, Line, Rows};
 use self::wanted::{Found, Wanted};
-use crate::config::Granularity;
+use crate::config::{Granularity, Target};
 use crate::diagnostic::{Error, Result};
 use crate::document::{Document, Value, object_id_time};
 use crate::kind::ColumnType;
@@ -168,6 +168,7 @@ impl<'t> Encoder<'t> {
             let (start, out) = (cells.bytes.len(), &mut cells.bytes);
             let mut json = |out: &mut Vec<u8>, value| {
                 let mut json = Json::new(out, self.table.payload, &mut scratch.keys);
+                json.is_variant = self.table.target == Target::Snowflake;
                 json.value(value).map(|()| json.inexact)
             };
             let (filled, misfit) = match (&column.content, found[place]) {

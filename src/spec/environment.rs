@@ -5,9 +5,9 @@ use std::collections::{BTreeMap, HashMap};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::Table;
 use super::runs::{HOURLY, Job, Run, job, schedules};
-use crate::config::{self, Composer, ConfigFile, Key, Network, RELEASE, System};
+use super::{Snowflake, Table};
+use crate::config::{self, Composer, ConfigFile, Key, Network, RELEASE, System, Target};
 use crate::diagnostic::{self, Error, Result};
 use crate::name::{self, DatasetName, EnvironmentName, Location, ProjectId, Region};
 
@@ -55,6 +55,9 @@ pub struct Warehouse {
     pub dataset: DatasetName,
     /// Holds staging, state and audit tables, so that the job needs no right to delete a landing table.
     pub work_dataset: String,
+    /// With it, the datasets are its schemas, and the project has only the jobs.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub snowflake: Option<Snowflake>,
 }
 
 impl Environment {
@@ -115,6 +118,15 @@ pub(super) fn resolve_all(file: &ConfigFile, tables: &[Table]) -> Result<Vec<Env
                 let message = format!("`{other}` and `{name}` both use the dataset {project}.{dataset}");
                 let error = Error::input("name-collision", message).help("give each its own project or dataset");
                 return Err(file.point(&Key::top("environments").then(name).then("dataset"), error));
+            }
+        }
+        if let Some(own) = &environment.warehouse.snowflake {
+            let schema = format!("the schema {}.{} in {}", own.database, dataset.to_uppercase(), own.account);
+            for place in [schema, format!("the bucket {}", own.bucket)] {
+                if let Some(other) = datasets.insert(place.clone(), name) {
+                    let error = Error::input("name-collision", format!("`{other}` and `{name}` both use {place}"));
+                    return Err(file.point(&Key::top("environments").then(name).then("snowflake"), error));
+                }
             }
         }
         environments.push(environment);
@@ -187,7 +199,13 @@ fn resolve(
         spec_bucket: name::resource(&[&project, &dataset, "alluvia-specs"], 63),
         job_account: name::resource(&["alluvia-job", &dataset], 30),
         scheduler_account: name::resource(&["alluvia-cron", &dataset], 30),
-        warehouse: Warehouse { work_dataset: format!("{dataset}_alluvia"), project, location, dataset },
+        warehouse: Warehouse {
+            snowflake: (file.target == Target::Snowflake).then(|| Snowflake::resolve(config, name, &dataset)),
+            work_dataset: format!("{dataset}_alluvia"),
+            project,
+            location,
+            dataset,
+        },
         region,
         jobs,
     })

@@ -12,6 +12,7 @@ mod order;
 mod overrides;
 mod privacy;
 mod runs;
+mod snowflake;
 mod table;
 mod unified;
 mod view;
@@ -27,17 +28,19 @@ pub use self::job::{JobSpec, Reference};
 pub use self::loading::check_system;
 pub use self::privacy::{PRIVACY_ADVICE, looks_private};
 pub use self::runs::{Job, Run, WATCH};
+pub use self::snowflake::Snowflake;
 pub use self::table::{MySqlTable, Table};
 pub use self::unified::{Unified, UnifiedColumn};
 pub use self::view::{Leaf, Shape, ViewColumn};
 pub use self::volume::Volume;
-use crate::config::{Acknowledgement, ConfigFile, Key, Pipeline, Prices, Server, System};
+use crate::config::{Acknowledgement, ConfigFile, Key, Pipeline, Prices, Server, System, Target};
 use crate::diagnostic::{Error, Result, Warning};
 use crate::name::{Names, TableName};
 use crate::quote;
 use crate::schema::Schema;
 
 pub struct Project {
+    pub target: Target,
     pub servers: HashMap<System, Server>,
     pub pipeline: Pipeline,
     /// Sorted by name.
@@ -62,11 +65,16 @@ impl Project {
         known: &BTreeMap<TableName, String>,
     ) -> Result<Self> {
         check_table_names(file)?;
+        snowflake::check_keys(file)?;
         let keys = Vec::from_iter(file.collections.keys());
         let resolved: Vec<_> = keys.par_iter().map(|key| table(file, schemas, key)).collect();
         let (mut tables, warnings): (Vec<Table>, Vec<_>) = resolved.into_iter().collect::<Result<_>>()?;
         tables.sort_by(|a, b| a.name.cmp(&b.name));
         let order = order::resolve(file, &mut tables)?;
+        for place in &order {
+            let depth = |name: &TableName| tables.iter().find(|table| table.name == *name).map(|table| table.depth + 1);
+            tables[*place].depth = tables[*place].references.iter().filter_map(depth).max().unwrap_or(0);
+        }
         let mut retired = known.clone();
         tables.iter().for_each(|table| _ = retired.remove(&table.name));
         for table in &mut tables {
@@ -90,6 +98,7 @@ impl Project {
         });
         Ok(Self {
             servers: [System::MongoDb, System::MySql].map(|system| (system, file.server(system))).into(),
+            target: file.target,
             pipeline: file.pipeline.clone(),
             environments: environment::resolve_all(file, &tables)?,
             tables,

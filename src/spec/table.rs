@@ -11,7 +11,7 @@ use super::loading::{check_system, deletes, mysql, shard_key, sync};
 use super::overrides::Overrides;
 use super::view::{self, ViewColumn};
 use super::{Content, Sampled, Volume, keep_order, privacy};
-use crate::config::{ConfigFile, Deletes, Granularity, Guard, History, Payload, System, TimeZone, Undated};
+use crate::config::{ConfigFile, Deletes, Granularity, Guard, History, Payload, System, Target, TimeZone, Undated};
 use crate::diagnostic::Result;
 use crate::name::TableName;
 use crate::path::FieldPath;
@@ -30,6 +30,8 @@ pub struct Table {
     pub database: Option<String>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub mysql: Option<MySqlTable>,
+    #[serde(default)]
+    pub target: Target,
     pub columns: Vec<Column>,
     pub partition: Option<Partition>,
     pub cluster: Vec<String>,
@@ -52,6 +54,9 @@ pub struct Table {
     /// The tables whose syncs finish before this one's.
     #[serde(skip)]
     pub references: Vec<TableName>,
+    /// How long the longest chain of references from it is.
+    #[serde(skip)]
+    pub depth: usize,
     #[serde(skip)]
     pub view: Vec<ViewColumn>,
     /// By column, the label of its policy tag.
@@ -114,6 +119,9 @@ impl Table {
         columns.extend((config.from == System::MySql).then(Column::range));
         columns.extend(columns::validity().into_iter().filter(|_| config.history == History::Scd2));
         keep_order(&mut columns, &schema.decisions.column_order, |column| &column.name);
+        if file.target == Target::Snowflake {
+            columns.iter_mut().for_each(super::snowflake::narrow);
+        }
         columns::expect(overrides, &mut columns)?;
         let sync = sync(overrides)?;
 
@@ -141,12 +149,19 @@ impl Table {
             history: config.history,
             deletes: deletes(overrides)?,
             references: Vec::new(),
+            depth: 0,
+            target: file.target,
             payload: config.payload,
             exclude: config.exclude.clone(),
             hash: config.hash.clone(),
             maps: Vec::from_iter(schema.profile.maps().chain(&config.maps).cloned().collect::<BTreeSet<_>>()),
             reasons: Reasons { partition: partition.reason, cluster: cluster.reason, sync: sync.reason },
         })
+    }
+
+    /// The path of one of its SQL files and schemas, within an environment's folder.
+    pub fn file(&self, name: &str) -> String {
+        format!("{}/{}/{name}", self.target, self.name)
     }
 
     pub fn merge_key(&self) -> impl Iterator<Item = &Column> {
@@ -218,12 +233,13 @@ impl Table {
         }
     }
 
-    /// The rows that no sync or repair writes again, and the option of `erase` that removes them.
+    /// The rows that no sync or repair writes again, and what removes them.
     pub fn unreached(&self) -> (&'static str, &'static str) {
-        match self.has_versions() {
-            true => ("the versions that have ended", "--versions"),
-            false => ("the rows of deleted documents", "--deleted"),
-        }
+        let (rows, command) = match self.has_versions() {
+            true => ("the versions that have ended", "`erase --versions`"),
+            false => ("the rows of deleted documents", "`erase --deleted`"),
+        };
+        (rows, if self.target == Target::Snowflake { "a DELETE of your own" } else { command })
     }
 
     pub fn hashes_id(&self) -> bool {

@@ -5,7 +5,7 @@ use std::collections::HashMap;
 use indexmap::IndexSet;
 
 use super::{Leaf, Shape, Table, ViewColumn, order};
-use crate::config::{self, ConfigFile, Deletes, Key, Mapped};
+use crate::config::{self, ConfigFile, Deletes, Key, Mapped, Target};
 use crate::diagnostic::{self, Error, Result, Warning};
 use crate::kind::{ColumnType, Kind};
 use crate::name::{ColumnName, TableName};
@@ -180,7 +180,15 @@ impl Resolver<'_> {
             return Err(refuse(
                 self.file,
                 &self.key.then("types").then(name),
-                format!("BigQuery casts no {own} to {type}"),
+                format!("the warehouse casts no {own} to {type}"),
+                "choose another type",
+            ));
+        }
+        if r#type == ColumnType::BigNumeric && self.file.target == Target::Snowflake {
+            return Err(refuse(
+                self.file,
+                &self.key.then("types").then(name),
+                "Snowflake has no BIGNUMERIC",
                 "choose another type",
             ));
         }
@@ -244,6 +252,9 @@ impl Resolver<'_> {
         let found = fields.iter().find(|(field, _)| field.path.as_ref() == Some(typed));
         match found.or_else(|| by_name().and_then(|named| fields.iter().find(|(field, _)| std::ptr::eq(*field, named))))
         {
+            Some((field, ColumnType::BigNumeric)) if table.target == Target::Snowflake => {
+                Ok(Some(((*field).clone(), ColumnType::String)))
+            }
             Some((field, r#type)) => Ok(Some(((*field).clone(), *r#type))),
             None => refuse(
                 format!("the view of {} has no single value at {}", quote::inline(&table.key), typed.inline()),

@@ -1,10 +1,11 @@
-//! GoogleSQL for one table. Rust decides and quotes; the templates only lay out.
+//! The SQL for one table. Rust decides and quotes; the templates only lay out.
 
 mod audit;
 mod ddl;
 mod fill;
 mod merge;
 mod read;
+pub mod snowflake;
 mod unified;
 mod view;
 
@@ -13,13 +14,36 @@ use std::collections::BTreeMap;
 pub use self::audit::audit_files;
 pub use self::ddl::api_type;
 pub use self::unified::unified_files;
+use crate::config::Target;
 use crate::diagnostic::Result;
 use crate::quote;
 use crate::spec::{Environment, Table, Warehouse};
 
 /// The files that the job runs.
-pub const JOB_FILES: [&str; 7] =
-    ["fill.sql", "guard.sql", "merge.sql", "reconcile.sql", "repair.sql", "staging.sql", "state.sql"];
+pub fn job_files(target: Target) -> &'static [&'static str] {
+    match target {
+        Target::BigQuery => {
+            &["fill.sql", "guard.sql", "merge.sql", "reconcile.sql", "repair.sql", "staging.sql", "state.sql"]
+        }
+        Target::Snowflake => &["queries.sql"],
+    }
+}
+
+/// Those that a file has a name for, each with that name.
+pub fn statements(file: &str) -> impl Iterator<Item = (&str, &str)> {
+    let sections = file.split("\n-- name: ").skip(1).filter_map(|section| section.split_once('\n'));
+    sections.map(|(name, statement)| (name, statement.trim_end()))
+}
+
+fn name(table: &Table, name: &str) -> String {
+    if table.target == Target::Snowflake { quote::snowflake_name(name) } else { quote::sql_name(name) }
+}
+
+/// Of the table, and of the one that its batches are loaded into.
+pub fn table_names(table: &Table, warehouse: &Warehouse) -> [String; 2] {
+    let Names { table, staging, .. } = Names::new(table, warehouse);
+    [table, staging]
+}
 
 /// In the work dataset, as are the next three.
 pub const AUDIT_TABLE: &str = "audit";
@@ -32,7 +56,7 @@ pub fn state_table(table: &str) -> String {
 
 /// The staging table as the SQL names it. Each attempt adds a suffix of its own.
 pub fn staging_table(table: &Table) -> String {
-    format!("staging_{}", table.name)
+    format!("{}_{}", if table.target == Target::Snowflake { "landing" } else { "staging" }, table.name)
 }
 
 /// Where a rebuild makes the new table, beside the old one.
@@ -48,6 +72,9 @@ pub fn kept_tables(table: &str) -> String {
 /// A table's SQL and schemas, by file name.
 pub fn files(table: &Table, environment: &Environment) -> Result<BTreeMap<&'static str, String>> {
     let names = Names::new(table, &environment.warehouse);
+    if let Some(place) = &environment.warehouse.snowflake {
+        return snowflake::files(table, &names, &snowflake::schema(place, &environment.warehouse.work_dataset));
+    }
     let [fill, rebuild] = fill::scripts(table, &names);
     let mut files = BTreeMap::from([
         ("schema.json", ddl::schema(table, &environment.policy_tags)),
@@ -67,7 +94,10 @@ pub fn files(table: &Table, environment: &Environment) -> Result<BTreeMap<&'stat
 }
 
 fn qualified(warehouse: &Warehouse, dataset: &str, name: &str) -> String {
-    quote::sql_name(&format!("{}.{dataset}.{name}", warehouse.project))
+    match &warehouse.snowflake {
+        Some(place) => format!("{}.{}", snowflake::schema(place, dataset), quote::snowflake_name(name)),
+        None => quote::sql_name(&format!("{}.{dataset}.{name}", warehouse.project)),
+    }
 }
 
 /// The qualified and quoted names of a table and its companions.

@@ -124,7 +124,7 @@ pub(super) fn scalar(json: &Json, leaf: &Leaf, payload: Payload) -> String {
     first_of(ways)
 }
 
-fn first_of(ways: Vec<String>) -> String {
+pub(super) fn first_of(ways: Vec<String>) -> String {
     match &ways[..] {
         [only] => only.clone(),
         _ => call("COALESCE", &ways),

@@ -4,6 +4,7 @@ use serde_json::json;
 
 use super::view::{self, Part};
 use super::{Names, api_type, qualified};
+use crate::config::Target;
 use crate::diagnostic::Result;
 use crate::kind::ColumnType;
 use crate::spec::{Table, Unified, UnifiedColumn, Warehouse};
@@ -20,19 +21,24 @@ pub fn unified_files(
     unified: &Unified,
     tables: &[Table],
     warehouse: &Warehouse,
-) -> Result<[(&'static str, String); 2]> {
+) -> Result<Vec<(&'static str, String)>> {
     let sides = unified.sides.map(|place| &tables[place]);
     let names = sides.map(|table| Names::new(table, warehouse));
+    let (target, quoted) = (sides[0].target, |own: &str| super::name(sides[0], own));
+    let spelled = |r#type: ColumnType| match target {
+        Target::BigQuery => r#type.to_string(),
+        Target::Snowflake => super::snowflake::type_name(r#type).to_owned(),
+    };
     // A value that cannot be cast fails the query, where SAFE_CAST would make it a silent NULL.
     let value = |column: &UnifiedColumn, side: usize, alias: &str| match &column.from[side] {
         Some((field, own)) if *own == column.r#type => view::value(sides[side], field, alias),
-        Some((field, _)) => format!("CAST({} AS {})", view::value(sides[side], field, alias), column.r#type),
-        None => format!("CAST(NULL AS {})", column.r#type),
+        Some((field, _)) => format!("CAST({} AS {})", view::value(sides[side], field, alias), spelled(column.r#type)),
+        None => format!("CAST(NULL AS {})", spelled(column.r#type)),
     };
     let parts = [0, 1].map(|side| {
         let table = sides[side];
         let mapped = unified.columns.iter().map(|column| (value(column, side, "t"), &*column.name));
-        let own = [quote::sql(&table.system().to_string()), quote::sql(&table.name), "t.`_id`".to_owned()];
+        let own = [quote::sql(&table.system().to_string()), quote::sql(&table.name), format!("t.{}", quoted("_id"))];
         let selected = mapped.chain(own.into_iter().zip(OWN.map(|(name, _)| name)));
         let mut filter = view::is_live(table);
         if let Some(preferred) = unified.prefer.filter(|preferred| *preferred != side) {
@@ -41,11 +47,11 @@ pub fn unified_files(
             // A deleted document hides the other row too, which would otherwise come back in its place.
             let counts = sides[preferred]
                 .has_versions()
-                .then(|| "(p.`_valid_to` IS NULL OR p.`_deleted_at` IS NOT NULL)".to_owned());
+                .then(|| format!("(p.{} IS NULL OR p.{} IS NOT NULL)", quoted("_valid_to"), quoted("_deleted_at")));
             let same = Vec::from_iter(equal.chain(counts)).join("\n    AND ");
             filter += &format!(" AND NOT EXISTS (\n  SELECT 1 FROM {} AS p\n  WHERE {same}\n)", names[preferred].table);
         }
-        let selected = selected.map(|(value, name)| format!("{value} AS {}", quote::sql_name(name))).collect();
+        let selected = selected.map(|(value, name)| format!("{value} AS {}", quoted(name))).collect();
         Part { selected, table: &names[side].table, filter: Some(filter) }
     });
 
@@ -66,8 +72,7 @@ pub fn unified_files(
     });
     let own = OWN.map(|(name, description)| field(name, ColumnType::String, description.to_owned()));
     let name = qualified(warehouse, &warehouse.dataset, &unified.name);
-    Ok([
-        ("view.sql", view::create(&name, &unified.description(tables), "view_schema.json", &parts)?),
-        ("view_schema.json", layout::json(&Vec::from_iter(mapped.chain(own)))),
-    ])
+    let statement = view::create(target, &name, &unified.description(tables), "view_schema.json", &parts)?;
+    let schema = (target == Target::BigQuery).then(|| layout::json(&Vec::from_iter(mapped.chain(own))));
+    Ok([("view.sql", statement)].into_iter().chain(schema.map(|schema| ("view_schema.json", schema))).collect())
 }

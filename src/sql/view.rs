@@ -2,10 +2,10 @@
 
 use serde_json::{Value, json};
 
-use super::Names;
 use super::ddl::api_type;
 use super::read::{self, Json, call, indent};
-use crate::config::Payload;
+use super::{Names, name, snowflake};
+use crate::config::{Payload, Target};
 use crate::diagnostic::{Error, Result};
 use crate::kind::ColumnType;
 use crate::spec::{Leaf, Shape, Table, ViewColumn};
@@ -24,13 +24,17 @@ pub(super) struct Part<'a> {
 
 /// The condition on `t` for the current row of a live document.
 pub(super) fn is_live(table: &Table) -> String {
-    format!("t.`_deleted_at` IS NULL{}", if table.has_versions() { " AND t.`_valid_to` IS NULL" } else { "" })
+    let columns = ["_deleted_at"].into_iter().chain(table.has_versions().then_some("_valid_to"));
+    Vec::from_iter(columns.map(|column| format!("t.{} IS NULL", name(table, column)))).join(" AND ")
 }
 
 /// How one of the view's fields is read from the landing table `alias`.
 pub(super) fn value(table: &Table, column: &ViewColumn, alias: &str) -> String {
     if let Shape::Column(_) = column.shape {
-        return format!("{alias}.{}", quote::sql_name(&column.name));
+        return format!("{alias}.{}", name(table, &column.name));
+    }
+    if table.target == Target::Snowflake {
+        return indent(&snowflake::read::field(column, alias, table.payload));
     }
     let keys = column.path.iter().flat_map(|path| path.keys());
     let json = keys.fold(Json(format!("{alias}.`_payload`")), |json, key| json.member(key));
@@ -40,16 +44,18 @@ pub(super) fn value(table: &Table, column: &ViewColumn, alias: &str) -> String {
 fn part<'a>(table: &Table, fields: &[ViewColumn], names: &'a Names, filter: Option<String>) -> Part<'a> {
     let select = |column: &ViewColumn| match column.shape {
         Shape::Column(_) => value(table, column, "t"),
-        _ => format!("{} AS {}", value(table, column, "t"), quote::sql_name(&column.name)),
+        _ => format!("{} AS {}", value(table, column, "t"), name(table, &column.name)),
     };
     Part { selected: fields.iter().map(select).collect(), table: &names.table, filter }
 }
 
 /// `schema` is the file with its fields' descriptions.
-pub(super) fn create(view: &str, description: &str, schema: &str, parts: &[Part]) -> Result<String> {
+pub(super) fn create(target: Target, view: &str, description: &str, schema: &str, parts: &[Part]) -> Result<String> {
     let context = json!({ "view": view, "description": quote::sql(description), "schema": schema, "parts": parts });
-    let statement = template::render("bigquery/view.sql", &context);
-    if statement.split_once("\nAS\n").is_some_and(|(_, query)| query.chars().count() > MAX_LENGTH) {
+    let statement = template::render(&format!("{target}/view.sql"), &context);
+    if target == Target::BigQuery
+        && statement.split_once("\nAS\n").is_some_and(|(_, query)| query.chars().count() > MAX_LENGTH)
+    {
         let error =
             Error::input("view-too-large", format!("the view {view} is longer than BigQuery's 256,000 characters"));
         return Err(error.help("drop fields under `view`, or list wide objects under `maps`"));
@@ -67,7 +73,7 @@ pub(super) fn files(table: &Table, names: &Names) -> Result<Vec<(&'static str, S
     });
     let mut files = Vec::new();
     for ([statement, described], view, description, fields, filter) in [live].into_iter().chain(all) {
-        let created = create(view, &description, described, &[part(table, fields, names, filter)]);
+        let created = create(table.target, view, &description, described, &[part(table, fields, names, filter)]);
         files.push((statement, created.map_err(|error| error.in_collection(&table.key))?));
         files.push((described, schema(table, fields)));
     }

@@ -1,4 +1,4 @@
-//! What a run did, and its row in the audit table.
+//! What a run did, and its row in the audit table. For Snowflake that is an object in the bucket.
 
 use std::sync::{Arc, Mutex, Once, OnceLock};
 use std::time::Duration;
@@ -148,6 +148,9 @@ pub struct Summary {
     pub error: Option<Error>,
     #[serde(skip)]
     pub warnings: Vec<Warning>,
+    /// Snowflake applies its rows later, so it has no counts beyond `extracted`.
+    #[serde(skip)]
+    pub is_delivered: bool,
 }
 
 impl Summary {
@@ -161,6 +164,7 @@ impl Summary {
             counts: Counts::default(),
             error: result.err().map(|error| error.in_collection(&table.key)),
             warnings: Vec::new(),
+            is_delivered: session.outbox.is_some(),
         }
     }
 }
@@ -234,8 +238,41 @@ impl Audit {
         parameters.extend(self.counts().columns().map(|(column, count)| (column, (*count).into())));
         let mut tally = self.tally.get().copied().unwrap_or_default();
         parameters.extend(tally.columns().map(|(column, count)| (column, (*count).into())));
-        self.session.ensure_work_table(sql::AUDIT_TABLE, "create_audit")?;
-        self.session.bookkeep("audit", &parameters).map(drop)
+        let Some(outbox) = &self.session.outbox else {
+            self.session.ensure_work_table(sql::AUDIT_TABLE, "create_audit")?;
+            return self.session.bookkeep("audit", &parameters).map(drop);
+        };
+        let texts = parameters.iter().map(|(name, value)| (*name, value.text())).filter(|(_, text)| !text.is_empty());
+        let record = texts.chain([("finished", runtime::now_millis().to_string())]).collect();
+        // As `last_run` and `reference_runs` in state.sql choose.
+        let also: &[&str] = match outcome_of(result) {
+            _ if self.command != "sync" => &[],
+            Outcome::Idle | Outcome::Busy => &[],
+            Outcome::Overtaken | Outcome::Paused | Outcome::Backfilling => &["last"],
+            _ if error.is_some_and(|error| ["usage", "paused"].contains(&error.code)) => &["last"],
+            _ => &["last", "ended"],
+        };
+        outbox.record(&self.session.job.spec.table.name, &record, also)
+    }
+}
+
+/// The last sync that had work to look for. It creates nothing.
+pub fn last_run(session: &Session) -> Result<Option<Row>> {
+    match &session.outbox {
+        Some(outbox) => outbox.run(&session.job.spec.table.name, "last"),
+        None if session.has_work_table(sql::AUDIT_TABLE)? => Ok(session.bookkeep("last_run", &[])?.rows.pop()),
+        None => Ok(None),
+    }
+}
+
+/// The last sync of another table that came to an end, good or bad.
+pub(super) fn last_ended(session: &Session, table: &str) -> Result<Option<Row>> {
+    match &session.outbox {
+        Some(outbox) => outbox.run(table, "ended"),
+        None if session.has_work_table(sql::AUDIT_TABLE)? => {
+            Ok(session.bookkeep("reference_runs", &[("reference", table.into())])?.rows.pop())
+        }
+        None => Ok(None),
     }
 }
 

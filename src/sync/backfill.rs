@@ -4,7 +4,8 @@
 //! written meanwhile is read again afterwards, and it does not matter which version of a document a range saw.
 
 use super::commit::{Merge, Staged};
-use super::{Run, guard, makes, watermark};
+use super::outbox::Delivery;
+use super::{Accept, Run, guard, makes, watermark};
 use crate::config::{Deletes, SyncMode};
 use crate::diagnostic::{Error, Result};
 use crate::extract::Batch;
@@ -70,7 +71,12 @@ impl Run<'_> {
                     (state.position.recipes.clone(), state.position.everywhere.clone());
                 makes::rewritten(self.table, &mut position);
             }
-            self.state.move_to(self.session, position, self.state.actual_rows)?;
+            let supersedes = self.levers.accepts(Accept::Unapplied);
+            let delivery = Delivery { supersedes, recounts: true, ..Delivery::default() };
+            match &self.session.outbox {
+                Some(outbox) => outbox.commit(self.session, &mut self.state, position, delivery)?,
+                None => self.state.move_to(self.session, position, self.state.actual_rows)?,
+            };
         }
         Ok(())
     }

@@ -8,7 +8,7 @@ use super::state::State;
 use crate::config::SyncMode;
 use crate::diagnostic::{Error, Result};
 use crate::position::{Origin, Position};
-use crate::spec::{JobSpec, Table};
+use crate::spec::{JobSpec, Table, Warehouse};
 use crate::{figure, sql};
 
 const APPLY: &str = "apply the generated Terraform, which alone owns the table";
@@ -17,8 +17,11 @@ fn qualified(JobSpec { warehouse, table, .. }: &JobSpec) -> String {
     format!("{}.{}.{}", warehouse.project, warehouse.dataset, table.name)
 }
 
-/// The landing table's metadata.
+/// The landing table's metadata. Of one in Snowflake the job knows none: `deploy` and the procedure check it.
 pub fn exists(session: &Session) -> Result<Value> {
+    if session.outbox.is_some() {
+        return Ok(Value::Null);
+    }
     let spec = &session.job.spec;
     let live = session.bigquery.table(&spec.warehouse.dataset, &spec.table.name)?;
     live.ok_or_else(|| {
@@ -30,6 +33,10 @@ pub fn exists(session: &Session) -> Result<Value> {
 /// Compares the live table with the spec, and returns its creation time. An extra NULLABLE column is no mismatch, so
 /// an apply does not stop a run that began before it.
 pub fn landing_table(session: &Session, live: &Value) -> Result<String> {
+    let Warehouse { snowflake, dataset, .. } = &session.job.spec.warehouse;
+    if let Some(place) = snowflake {
+        return Ok(format!("{} {}.{dataset}", place.account, place.database));
+    }
     let (table, name) = (&session.job.spec.table, qualified(&session.job.spec));
     let fields = live["schema"]["fields"].as_array().map_or(&[][..], Vec::as_slice);
     let named = |field: &Value, name: &str| field["name"].as_str().is_some_and(|own| own.eq_ignore_ascii_case(name));

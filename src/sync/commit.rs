@@ -1,32 +1,41 @@
 //! Takes a batch from its parts to the landing table. The counts must agree at every stage.
 
+use std::cell::Cell;
 use std::collections::BTreeMap;
 
 use super::guard::Inserts;
 use super::job::Session;
 use super::levers::Accept;
-use super::{Run, guard, makes};
+use super::{Run, deliver, guard, makes};
 use crate::diagnostic::{Error, Result, Warning};
 use crate::extract::Batch;
-use crate::manifest::{self, Manifest};
+use crate::manifest::{self, Limit, Manifest};
 use crate::position::{Position, Share};
 use crate::row::Tally;
 use crate::storage::Storage;
 use crate::warehouse::{Parameter, Parts};
 use crate::{figure, name, progress, sql};
 
-/// A batch in a staging table of its own. The table and the parts are deleted when it is dropped.
+/// A batch in a staging table of its own. The table and the parts are deleted when it is dropped. For Snowflake it
+/// is only the parts.
 pub(super) struct Staged {
     session: Session,
-    folder: Storage,
-    manifest: Manifest,
+    pub folder: Storage,
+    pub manifest: Manifest,
+    /// A numbered manifest names the parts.
+    pub is_kept: Cell<bool>,
     table: String,
     pub tally: Tally,
 }
 
 impl Drop for Staged {
     fn drop(&mut self) {
-        self.session.bigquery.discard_table(&self.session.job.spec.warehouse.work_dataset, &self.table);
+        if self.is_kept.get() {
+            return;
+        }
+        if self.session.outbox.is_none() {
+            self.session.bigquery.discard_table(&self.session.job.spec.warehouse.work_dataset, &self.table);
+        }
         self.folder.discard(manifest::FILE_NAME);
         self.manifest.parts.iter().for_each(|part| self.folder.discard(&part.path));
     }
@@ -37,7 +46,7 @@ impl Drop for Staged {
 pub(super) struct Merge {
     pub stale_before: i64,
     /// Set for a complete batch: how many rows may be found gone.
-    pub max_deletes: Option<u64>,
+    pub max_deletes: Option<Limit>,
     pub distinct: bool,
     /// Run repair.sql instead, which takes none of these.
     pub repair: bool,
@@ -65,7 +74,7 @@ impl<'a> Run<'a> {
     pub(super) fn batch(&self) -> Batch<'a> {
         let Session { run_id, .. } = self.session;
         let folder =
-            self.link.storage.folder(&format!("parts/{}/{run_id}/{:04}", self.table.name, self.session.number()));
+            self.link.bucket().folder(&format!("parts/{}/{run_id}/{:04}", self.table.name, self.session.number()));
         Batch::new(self.encoder, folder, self.link.payloads(), run_id).watching()
     }
 
@@ -79,11 +88,15 @@ impl<'a> Run<'a> {
             session: session.clone(),
             folder: batch.folder().clone(),
             table,
+            is_kept: Cell::new(false),
             tally: batch.tally.clone(),
         };
         let Staged { folder, manifest, table, .. } = &staged;
         self.audit.count(|counts| counts.extracted += manifest.rows);
         agree("the manifest", manifest.rows, batch.rows)?;
+        if session.outbox.is_some() {
+            return Ok(staged);
+        }
         session.on_staged("staging", table, &[])?;
 
         let load = |parts: Parts| {
@@ -121,7 +134,22 @@ impl<'a> Run<'a> {
         }
         makes::mixed(self.table, &self.link.origin, &mut position);
         position.versioned &= self.table.has_versions();
-        let mut passed_over = 0;
+        let committed = match &self.session.outbox {
+            Some(outbox) => self.deliver(outbox, staged, merge, position)?,
+            None => self.run_merge(staged, merge, position)?,
+        };
+        if committed {
+            self.merged = true;
+            self.audit.count(|counts| counts.misfits += staged.tally.with_misfits);
+            for (column, count) in &staged.manifest.misfits {
+                *self.misfits.entry(column.clone()).or_default() += count;
+            }
+        }
+        Ok(committed)
+    }
+
+    fn run_merge(&mut self, staged: &Staged, merge: Merge, position: Position) -> Result<bool> {
+        let (mut passed_over, max_deletes) = (0, merge.max_deletes.map_or(0, |limit| limit.of(self.state.live_rows)));
         progress::step(&format!("{}: merging {}", self.table.name, figure::counted(staged.manifest.rows, "row")));
         let (session, audit) = (self.session, self.audit);
         let swapped = self.state.swap(session, position, |mut parameters| {
@@ -131,7 +159,7 @@ impl<'a> Run<'a> {
                     ("distinct", Parameter::Flag(merge.distinct)),
                     ("stale_before", Parameter::Integer(merge.stale_before)),
                     ("complete", Parameter::Flag(merge.max_deletes.is_some())),
-                    ("max_deletes", merge.max_deletes.unwrap_or(0).into()),
+                    ("max_deletes", max_deletes.into()),
                 ]);
                 parameters
                     .extend(self.table.mysql.as_ref().map(|_| ("range", Parameter::Text(Merge::label(merge.range)))));
@@ -152,29 +180,19 @@ impl<'a> Run<'a> {
             passed_over = row.number("passed_over").unwrap_or(0);
             row.number("table_rows").map(Some)
         });
-        let committed = swapped.map_err(|error| self.refusal(error, merge))?;
-        if committed {
-            self.merged = true;
-            self.passed_over += passed_over;
-            audit.count(|counts| counts.misfits += staged.tally.with_misfits);
-            staged
-                .manifest
-                .misfits
-                .iter()
-                .for_each(|(column, count)| *self.misfits.entry(column.clone()).or_default() += count);
-        }
+        let committed = swapped.map_err(|error| self.refusal(error, max_deletes))?;
+        self.passed_over += if committed { passed_over } else { 0 };
         Ok(committed)
     }
 
     /// The guard's own error, if one of merge.sql's assertions is what failed.
-    fn refusal(&self, error: Error, merge: Merge) -> Error {
+    fn refusal(&self, error: Error, max_deletes: u64) -> Error {
         let failed = |code: &str| error.message.contains(&format!("{code}: "));
         let refused = |code, message: &str, help: &str| {
             Error::refused(code, message).help(format!("nothing of this batch was committed; {help}"))
         };
         if failed("mass-delete") {
-            let (limit, live) =
-                (figure::count(merge.max_deletes.unwrap_or(0)), figure::counted(self.state.live_rows, "row"));
+            let (limit, live) = (figure::count(max_deletes), figure::counted(self.state.live_rows, "row"));
             let message = format!("more than {limit} of the table's {live} are gone from the source");
             refused(
                 "mass-delete",
@@ -224,14 +242,18 @@ impl<'a> Run<'a> {
             suspicion.clear();
             return Ok(());
         }
-        let rows = self.session.on_staged("guard", &staged.table, &[])?.rows;
-        let counts = rows.first().ok_or_else(|| Error::outside("bigquery", "guard.sql gave no counts"))?;
+        let counts = match self.session.outbox {
+            Some(_) => deliver::counts(self.table, &staged.tally),
+            None => (self.session.on_staged("guard", &staged.table, &[])?.rows.pop())
+                .ok_or_else(|| Error::outside("bigquery", "guard.sql gave no counts"))?,
+        };
         let inserts = match merge {
             Merge { repair: true, .. } => Inserts::Any,
             Merge { stale_before: 1.., .. } => Inserts::OfOneRange,
+            _ if self.session.outbox.is_some() => Inserts::Any,
             _ => Inserts::New,
         };
-        self.heed(guard::changes(self.table, counts, inserts, suspicion)?)
+        self.heed(guard::changes(self.table, &counts, inserts, suspicion)?)
     }
 
     /// A masked field that has gone may have come back under a name that is not masked. Any other is NULL in the view.
@@ -259,11 +281,10 @@ impl<'a> Run<'a> {
     }
 
     /// How many rows a complete read of `documents` may find gone.
-    pub(super) fn max_deletes(&self, documents: u64) -> u64 {
-        if self.levers.accepts(Accept::MassDelete) {
-            u64::MAX
-        } else {
-            self.table.guard.max_deletes(self.state.live_rows, documents)
+    pub(super) fn max_deletes(&self, documents: u64) -> Limit {
+        match self.levers.accepts(Accept::MassDelete) {
+            true => Limit::rows(i64::MAX as u64),
+            false => self.table.guard.max_deletes(documents),
         }
     }
 }

@@ -80,6 +80,9 @@ impl Run<'_> {
     /// Returns false if another run has moved the position.
     pub(super) fn fill(&mut self) -> Result<bool> {
         let (table, session, recipes) = (self.table, self.session, self.table.recipes());
+        if session.outbox.is_some() {
+            return Ok(true);
+        }
         let mut position = self.state.position.clone();
         let emptied = self.emptied()?;
         let is_stale = |column: &&Column| {

@@ -25,7 +25,7 @@ impl Run<'_> {
         if self.state.position.digest == digest {
             let mut position = self.state.position.clone();
             advance(&mut position);
-            return self.state.move_to(self.session, position, self.state.table_rows);
+            return self.state.rest_at(self.session, position);
         }
         let merge = Merge {
             max_deletes: Some(self.max_deletes(documents)),

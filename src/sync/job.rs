@@ -4,8 +4,10 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU32, Ordering};
 
+use super::Outbox;
 use crate::config::System;
 use crate::diagnostic::{Error, Result};
+use crate::snowflake::Snowflake;
 use crate::source::{Connector, Feed, Relation, Server, Uri};
 use crate::spec::JobSpec;
 use crate::storage::Storage;
@@ -22,7 +24,7 @@ impl Job {
     /// `read` gives one of the SQL files that the spec names. It must be the very one that the spec was made with.
     pub fn new(spec: JobSpec, read: impl Fn(&str) -> Result<Option<String>>) -> Result<Self> {
         let mut statements = BTreeMap::new();
-        for file in sql::JOB_FILES {
+        for file in sql::job_files(spec.table.target).iter().copied() {
             let text = read(file)?.filter(|text| spec.sql.get(file) == Some(&name::sha256(text))).ok_or_else(|| {
                 Error::input(
                     "broken-spec",
@@ -46,9 +48,8 @@ impl Job {
 
     /// One of the named statements in state.sql, reconcile.sql and erase.sql.
     pub fn statement(&self, name: &str) -> Result<&str> {
-        let sections = self.sql.values().flat_map(|text| text.split("\n-- name: ").skip(1));
-        let found = sections.filter_map(|section| section.split_once('\n')).find(|(own, _)| *own == name);
-        found.map(|(_, statement)| statement.trim_end()).ok_or_else(|| {
+        let found = self.sql.values().flat_map(|text| sql::statements(text)).find(|(own, _)| *own == name);
+        found.map(|(_, statement)| statement).ok_or_else(|| {
             Error::input("broken-spec", format!("the job's SQL has no statement `{name}`"))
                 .help("run `alluvia generate`")
         })
@@ -73,23 +74,36 @@ impl Job {
     }
 }
 
-/// One run's way to BigQuery. Its jobs are named `alluvia_<table>_<run>_<number>_<step>_<try>`.
+/// One run's way to the warehouse. BigQuery's jobs are named `alluvia_<table>_<run>_<number>_<step>_<try>`.
 #[derive(Clone)]
 pub struct Session {
     pub job: Arc<Job>,
     pub bigquery: BigQuery,
+    /// Both are set where the target is Snowflake. BigQuery is then never called.
+    pub snowflake: Option<Snowflake>,
+    pub outbox: Option<Outbox>,
+    /// Reading the state waits until Snowflake has applied every manifest, and counts the table's rows.
+    pub awaits: bool,
     pub run_id: String,
     steps: Arc<AtomicU32>,
 }
 
 impl Session {
     pub fn new(job: Arc<Job>) -> Result<Self> {
+        let place = job.spec.warehouse.snowflake.as_ref();
         Ok(Self {
+            snowflake: place.map(Snowflake::new).transpose()?,
+            outbox: place.map(Storage::extracts).transpose()?.map(|storage| Outbox { storage }),
+            awaits: false,
             bigquery: BigQuery::new(&job.spec.warehouse)?,
             job,
             run_id: runtime::run_id(),
             steps: Arc::default(),
         })
+    }
+
+    pub fn awaiting(&self) -> Self {
+        Self { awaits: true, ..self.clone() }
     }
 
     /// Unique within the run.
@@ -102,7 +116,10 @@ impl Session {
     }
 
     pub fn query(&self, step: &str, sql: &str, parameters: &[(&str, Parameter)]) -> Result<Answer> {
-        self.bigquery.query(&self.job_name(step), sql, parameters)
+        match &self.snowflake {
+            Some(snowflake) => snowflake.query(sql, &Vec::from_iter(parameters.iter().map(|(_, value)| value))),
+            None => self.bigquery.query(&self.job_name(step), sql, parameters),
+        }
     }
 
     pub fn bookkeep(&self, name: &str, parameters: &[(&str, Parameter)]) -> Result<Answer> {
@@ -148,6 +165,15 @@ impl Session {
     }
 
     pub fn staging(&self) -> Result<Storage> {
-        Storage::staging(&self.job.spec.staging, &self.bigquery.endpoint)
+        Storage::staging(
+            &self.job.spec.staging,
+            self.snowflake.as_ref().map_or(&self.bigquery.endpoint, |own| &own.endpoint),
+        )
+    }
+
+    /// For a command that only BigQuery has.
+    pub fn only_bigquery(&self, command: &str, instead: &str) -> Result<()> {
+        let error = Error::input("usage", format!("{command} is not offered for Snowflake")).help(instead);
+        if self.outbox.is_some() { Err(error) } else { Ok(()) }
     }
 }

@@ -30,6 +30,8 @@ pub enum Accept {
     OlderVersions,
     /// A table that this one refers to has not finished its sync
     Blocked,
+    /// With --restart: Snowflake drops the manifests that it has not applied
+    Unapplied,
 }
 
 impl Accept {

@@ -106,7 +106,12 @@ impl<'a> Link<'a> {
 
     /// Where payloads that are too large for a row are kept.
     pub fn payloads(&self) -> Storage {
-        self.storage.folder(&format!("payloads/{}", self.table.name))
+        self.bucket().folder(&format!("payloads/{}", self.table.name))
+    }
+
+    /// The one that the warehouse loads from.
+    pub fn bucket(&self) -> &Storage {
+        self.session.outbox.as_ref().map_or(&self.storage, |outbox| &outbox.storage)
     }
 
     pub fn seal(&self, bytes: &[u8]) -> String {

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use crate::config::Deletes;
+use crate::config::{Deletes, Target};
 use crate::diagnostic::Warning;
 use crate::position::{Origin, Position};
 use crate::quote;
@@ -25,7 +25,7 @@ pub fn current(table: &Table, origin: &Origin) -> BTreeSet<String> {
 
 /// Whether a key column can be made from the payloads. One that holds a hash cannot, while some may have the value itself.
 pub fn is_fillable(table: &Table, position: &Position, column: &Column) -> bool {
-    column.path().is_some_and(|path| {
+    column.path().filter(|_| table.target == Target::BigQuery).is_some_and(|path| {
         let mut hashes = table.hash.iter().filter(|mask| mask.covers(path) || mask.starts_with(path));
         hashes.all(|mask| position.everywhere.contains(&format!("hash {mask}")))
     })
@@ -49,7 +49,8 @@ pub fn mixed(table: &Table, origin: &Origin, position: &mut Position) {
 
 /// Whether the live rows are current, and only those of deleted documents may not be.
 pub fn only_deleted_are_older(table: &Table, position: &Position) -> bool {
-    position.origin.as_ref().is_some_and(|origin| {
+    // In Snowflake nothing would tell the job that they are gone.
+    position.origin.as_ref().filter(|_| table.target == Target::BigQuery).is_some_and(|origin| {
         position.recipes.get("_payload") == table.recipes().get("_payload")
             && !position.everywhere.is_superset(&current(table, origin))
     })
@@ -70,8 +71,8 @@ pub fn warning(table: &Table, position: &Position) -> Option<Warning> {
     let message = if position.origin.is_none() || position.backfill.is_some() {
         return None;
     } else if only_deleted_are_older(table, position) {
-        let (first, (rows, option)) = (table.to_mark_deletes(), table.unreached());
-        format!("{rows} are from before the last change to a mask or to the key; {first}`erase {option}` removes them")
+        let (first, (rows, remover)) = (table.to_mark_deletes(), table.unreached());
+        format!("{rows} are from before the last change to a mask or to the key; {first}{remover} removes them")
     } else if !names.is_empty() {
         format!("rows from before the last change to {names} are as they were; `reconcile --repair` writes them again")
     } else {

@@ -3,10 +3,12 @@
 //! Every commit is a compare-and-swap of the state's version, in the transaction that writes the rows. So the position
 //! never passes a change that is not committed, and a run that is late, or runs twice, commits nothing.
 
+mod applied;
 mod audit;
 mod backfill;
 pub mod checks;
 mod commit;
+mod deliver;
 mod erased;
 mod fill;
 mod full;
@@ -18,6 +20,7 @@ mod levers;
 mod link;
 pub mod makes;
 mod order;
+mod outbox;
 mod rewrite;
 mod snapshot;
 mod state;
@@ -27,7 +30,8 @@ mod watermark;
 
 use std::collections::BTreeMap;
 
-pub use self::audit::{Audit, Counts, Outcome, Summary, Tally};
+pub use self::applied::Applied;
+pub use self::audit::{Audit, Counts, Outcome, Summary, Tally, last_run};
 pub use self::erased::Erased;
 pub use self::fill::Filled;
 use self::heartbeat::Heartbeat;
@@ -36,6 +40,7 @@ pub use self::levers::{Accept, Levers};
 pub use self::link::Link;
 use self::link::Task;
 pub use self::order::Order;
+pub use self::outbox::Outbox;
 pub use self::rewrite::Rewriter;
 pub use self::state::State;
 pub use self::status::{Status, status, waiting};
@@ -110,6 +115,9 @@ fn run(
     let (task, storage) = (Task::from_environment(&session.run_id)?, session.staging()?);
     if levers.since.is_some() && matches!(table.sync.mode, SyncMode::Full | SyncMode::Once) {
         return Err(Error::input("usage", "this sync mode reads everything, so --since means nothing to it"));
+    }
+    if levers.accepts(Accept::Unapplied) && !levers.restart {
+        return Err(Error::input("usage", "only a new backfill makes up for the manifests").help("add --restart"));
     }
 
     // Only one task may decide whether the position moves, or hold the snapshot.

@@ -5,6 +5,7 @@
 
 use std::time::Duration;
 
+use super::audit::last_ended;
 use super::{Accept, Levers, Outcome, Session, Summary, heartbeat};
 use crate::diagnostic::{Error, Result};
 use crate::position::Position;
@@ -44,14 +45,13 @@ impl Order<'_> {
     /// Returns what is in the way, if anything is, once the reference's run that is due or under way has ended.
     fn await_run(self, session: &Session, reference: &Reference, now: i64, deadline: i64) -> Result<Option<String>> {
         let due = reference.schedule.as_ref().filter(|_| self.scheduled).map_or(0, |schedule| schedule.last_due(now));
-        session.ensure_work_table(sql::AUDIT_TABLE, "create_audit")?;
         let (storage, mut pause) = (session.staging()?, Duration::from_secs(1));
         loop {
             let is_running = heartbeat::is_beating(&storage, &heartbeat::name(&reference.table, 0))?;
             let position = position(session, &reference.table)?;
-            let runs = session.bookkeep("reference_runs", &[("reference", (*reference.table).into())])?.rows;
-            let finished = runs.first().map_or(Ok(0), |last| last.number::<i64>("finished"))?;
-            let failure = runs.first().and_then(|last| ended(last.text("outcome").unwrap_or_default()));
+            let last = last_ended(session, &reference.table)?;
+            let finished = last.as_ref().map_or(Ok(0), |last| last.number::<i64>("finished"))?;
+            let failure = last.and_then(|last| ended(last.text("outcome").unwrap_or_default()));
             let awaited = match () {
                 _ if position.paused => return Ok(Some("which is paused".to_owned())),
                 _ if is_running && (finished < now || position.backfill.is_some()) => "that is under way".to_owned(),
@@ -75,6 +75,9 @@ impl Order<'_> {
 
 /// That of another table in the project.
 fn position(session: &Session, table: &str) -> Result<Position> {
+    if let Some(outbox) = &session.outbox {
+        return outbox.head(table)?.position();
+    }
     let (own, other) = (sql::state_table(&session.job.spec.table.name), sql::state_table(table));
     if !session.has_work_table(&other)? {
         return Ok(Position::default());

@@ -31,6 +31,7 @@ impl<'a> Rewriter<'a> {
     }
 
     pub fn mend_versions(&mut self) -> Result<()> {
+        self.run.session.only_bigquery("mending versions", "restore the table by Time Travel")?;
         while !self.run.swap_with("mend_versions", self.run.state.position.clone())? {
             self.check()?;
         }
@@ -55,7 +56,9 @@ impl<'a> Rewriter<'a> {
     /// Refuses to delete a large share of the table.
     pub fn allow_deletes(&self, gone: u64, is_source_empty: bool) -> Result<()> {
         let table = self.run.table;
-        if table.deletes == Deletes::Ignore || gone <= table.guard.max_deletes(self.rows, u64::from(!is_source_empty)) {
+        if table.deletes == Deletes::Ignore
+            || gone <= table.guard.max_deletes(u64::from(!is_source_empty)).of(self.rows)
+        {
             return Ok(());
         }
         let (gone, rows) = (figure::count(gone), figure::counted(self.rows, "row"));

@@ -11,6 +11,7 @@ use super::commit::Merge;
 use super::{Accept, Run, State};
 use crate::config::Deletes;
 use crate::diagnostic::{Error, Result, Warning};
+use crate::manifest::Limit;
 use crate::position::{Backfill, Loaded};
 use crate::source::{Check, Feed, Id, Query, Relation};
 use crate::{figure, progress};
@@ -29,8 +30,10 @@ impl Run<'_> {
         if self.current(plan) != Some(plan) {
             return Ok(false);
         }
-        let mut may_delete = self.max_deletes(total);
-        if self.state.live_rows.saturating_sub(total) > may_delete && self.table.deletes != Deletes::Ignore {
+        let mut limit = self.max_deletes(total);
+        if self.state.live_rows.saturating_sub(total) > limit.of(self.state.live_rows)
+            && self.table.deletes != Deletes::Ignore
+        {
             let message = format!(
                 "the source has {}, and {} are loaded",
                 figure::counted(total, "row"),
@@ -66,7 +69,7 @@ impl Run<'_> {
         let (recipe, run) = (self.recipe(relation)?, self.session.run_id.clone());
         for range in 0..plan.done.len() {
             // The range's last batch removes what an earlier attempt loaded, and this snapshot lacks.
-            let max_deletes = (stale_before > 0).then_some(may_delete);
+            let max_deletes = (stale_before > 0).then_some(limit);
             let deleted = self.audit.counts().deleted;
             let merge = Merge { stale_before, max_deletes, range: Some(self.label(range)), ..Merge::default() };
             self.range(&plan, range, &bounds, merge, &|backfill, rows, digest| {
@@ -77,7 +80,10 @@ impl Run<'_> {
                     Loaded { source_rows: scanned.rows, checksum, rows, digest: digest.0 as u64, run: run.clone() },
                 );
             })?;
-            may_delete = may_delete.saturating_sub(self.audit.counts().deleted - deleted);
+            // The ranges share it.
+            if let deleted @ 1.. = self.audit.counts().deleted - deleted {
+                limit = Limit::rows(limit.of(self.state.live_rows).saturating_sub(deleted));
+            }
         }
         let Some(plan) = self.current(&plan).cloned() else { return Ok(false) };
         let moved = !has_snapshots && !self.outdated(relation, &plan, &bounds)?.is_empty();
@@ -105,6 +111,9 @@ impl Run<'_> {
     }
 
     fn landed(&self) -> Result<Landed> {
+        if self.session.outbox.is_some() {
+            return Ok(Landed::new());
+        }
         let rows = self.session.bookkeep("sum_ranges", &[])?.rows;
         let entry = |row: &crate::warehouse::Row| {
             let sum = (row.number::<u64>("high")? << 32).wrapping_add(row.number("low")?);
@@ -116,9 +125,10 @@ impl Run<'_> {
         rows.iter().map(entry).collect()
     }
 
+    /// In Snowflake, the procedure checks the counts.
     fn has_landed(&self, landed: &Landed, range: usize, loaded: &Loaded) -> bool {
         let key = [Merge::label(Some(self.label(range))), loaded.run.clone()];
-        landed.get(&key).copied().unwrap_or_default() == (loaded.rows, loaded.digest)
+        self.session.outbox.is_some() || landed.get(&key).copied().unwrap_or_default() == (loaded.rows, loaded.digest)
     }
 
     /// The finished ranges that differ from the source as it is now.

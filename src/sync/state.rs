@@ -1,7 +1,11 @@
-//! The state table's one row, and the compare-and-swap that every change of it goes through.
+//! A table's state, and the compare-and-swap that every change of it goes through. It is the state table's one row, or
+//! for Snowflake the last manifest.
 
+use super::applied::Applied;
 use super::job::Session;
+use super::outbox::Delivery;
 use crate::diagnostic::{Error, Result};
+use crate::manifest::Head;
 use crate::position::Position;
 use crate::review::Frame;
 use crate::spec::JobSpec;
@@ -24,12 +28,14 @@ pub struct State {
     /// BigQuery's time, in microseconds, and that of the last commit.
     pub now: i64,
     pub updated: i64,
+    /// For Snowflake, what all this is read from.
+    pub head: Head,
 }
 
 impl State {
     pub fn open(session: &Session) -> Result<Self> {
         let name = sql::state_table(&session.job.spec.table.name);
-        if !session.has_work_table(&name)? {
+        if session.outbox.is_none() && !session.has_work_table(&name)? {
             session.ensure_work_table(sql::ERASED_TABLE, "create_erased")?;
             session.ensure_work_table(&name, "create_state")?;
         }
@@ -38,14 +44,16 @@ impl State {
 
     /// It creates nothing.
     pub fn existing(session: &Session) -> Result<Option<Self>> {
-        session
-            .has_work_table(&sql::state_table(&session.job.spec.table.name))?
-            .then(|| Self::read(session))
-            .transpose()
+        let exists =
+            session.outbox.is_some() || session.has_work_table(&sql::state_table(&session.job.spec.table.name))?;
+        exists.then(|| Self::read(session)).transpose()
     }
 
     pub fn read(session: &Session) -> Result<Self> {
         let JobSpec { table, warehouse, .. } = &session.job.spec;
+        if let Some(outbox) = &session.outbox {
+            return if session.awaits { Applied::awaited(session, outbox) } else { outbox.state(&table.name) };
+        }
         // Until an apply or a rebuild, the table may be as another mode had it.
         let has_times = |live| Frame::live(&live).has("_valid_to");
         let is_versioned =
@@ -66,6 +74,7 @@ impl State {
             erased: row.number("erased")?,
             updated: row.number("updated")?,
             now: row.number("now")?,
+            head: Head::default(),
         })
     }
 
@@ -87,7 +96,7 @@ impl State {
         position.commit = format!("{}_{}", session.run_id, session.number());
         let parameters = vec![
             ("version", self.version.into()),
-            ("position", Parameter::Text(position.to_json())),
+            ("position", Parameter::Text(position.to_value().to_string())),
             ("run_id", session.run_id.as_str().into()),
         ];
         let error = match commit(parameters) {
@@ -110,10 +119,21 @@ impl State {
 
     /// Moves the position alone, and records `table_rows` as what the table holds.
     pub fn move_to(&mut self, session: &Session, position: Position, table_rows: u64) -> Result<bool> {
+        if let Some(outbox) = &session.outbox {
+            let recounts = table_rows != self.table_rows;
+            return outbox.commit(session, self, position, Delivery { recounts, ..Delivery::default() });
+        }
         self.swap(session, position, |mut parameters| {
             parameters.push(("table_rows", table_rows.into()));
             Ok((session.bookkeep("move_position", &parameters)?.affected == 1).then_some(table_rows))
         })
+    }
+
+    /// Moves the position past a read that found nothing to write. Snowflake is not told of it.
+    pub fn rest_at(&mut self, session: &Session, position: Position) -> Result<bool> {
+        let Some(outbox) = &session.outbox else { return self.move_to(session, position, self.table_rows) };
+        (self.head.position, self.position) = (Some(position.to_value()), position);
+        outbox.rest(&session.job.spec.table.name, &self.head).map(|()| true)
     }
 
     /// Applies `change` to whatever the position is, until that holds. `change` returns false to leave it be.

@@ -2,13 +2,14 @@
 
 use serde::Serialize;
 
-use super::audit::{Audit, Counts, Outcome, Summary};
+use super::audit::{self, Audit, Counts, Outcome, Summary};
 use super::job::Session;
 use super::state::State;
+use super::{Applied, Levers, checks};
 use crate::config::SyncMode;
 use crate::diagnostic::{Result, Warning};
 use crate::position::Position;
-use crate::{figure, runtime, sql};
+use crate::{figure, runtime};
 
 const UNSTARTED_SECONDS: i64 = 24 * 3600;
 
@@ -32,6 +33,17 @@ pub struct Status {
     pub rows: Option<u64>,
     pub backfill: Option<BackfillProgress>,
     pub last_run: Option<LastRun>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub manifests: Option<Manifests>,
+}
+
+/// For Snowflake: the last that the job has written, and the last that the table has.
+#[derive(Serialize)]
+pub struct Manifests {
+    pub written: u64,
+    pub applied: u64,
+    /// Why the table has stopped, or that it has lost rows.
+    pub problem: Option<String>,
 }
 
 #[derive(Serialize)]
@@ -78,9 +90,20 @@ pub fn waiting(session: &Session, reconciles: bool) -> Option<Summary> {
 /// It writes nothing, and so needs no more than the right to read.
 pub fn status(session: &Session) -> Result<Status> {
     let table = &session.job.spec.table;
-    let state = State::existing(session)?;
-    let runs = session.has_work_table(sql::AUDIT_TABLE)?.then(|| session.bookkeep("last_run", &[])).transpose()?;
-    let last_run = runs.and_then(|answer| answer.rows.into_iter().next()).map(|row| -> Result<LastRun> {
+    let (mut state, mut manifests) = (State::existing(session)?, None);
+    if let Some((outbox, written)) = session.outbox.as_ref().zip(state.clone()) {
+        let applied = Applied::read(session)?;
+        let mut counted = applied.counted(written);
+        if applied.sequence < counted.version {
+            let last = outbox.manifest(&table.name, applied.sequence)?.unwrap_or_default();
+            counted.position.synced_through = last.position()?.synced_through;
+        }
+        let lost = checks::none_lost(table, &counted, &Levers::default()).err();
+        let problem = applied.problem.or(lost.map(|error| format!("{}: {}", error.code, error.message)));
+        manifests = Some(Manifests { written: counted.version, applied: applied.sequence, problem });
+        state = Some(counted);
+    }
+    let last_run = audit::last_run(session)?.map(|row| -> Result<LastRun> {
         let text = |column| row.text(column).map(str::to_owned);
         Ok(LastRun {
             run_id: text("run_id").unwrap_or_default(),
@@ -101,7 +124,9 @@ pub fn status(session: &Session) -> Result<Status> {
     let since = |then: i64| state.as_ref().map(|state| (state.now / 1000 - then).max(0) as u64 / 1000);
     let lag_seconds = position.synced_through.and_then(since);
     let stale = match (&position.origin, &position.backfill) {
+        _ if manifests.as_ref().is_some_and(|own| own.problem.is_some()) => true,
         (None, _) if last_run.is_some() => true,
+        (None, _) if manifests.is_some() => false,
         // No one has started it, though it may have taken the place of a table that was loaded.
         (None, _) => {
             let live = session.bigquery.table(&session.job.spec.warehouse.dataset, &table.name)?.unwrap_or_default();
@@ -112,6 +137,9 @@ pub fn status(session: &Session) -> Result<Status> {
         }
         // A first backfill takes as long as it takes, while it gets on.
         (_, Some(_)) if lag_seconds.is_none() => {
+            state.as_ref().and_then(|state| since(state.updated / 1000)) > Some(session.job.spec.stale_seconds)
+        }
+        (_, None) if lag_seconds.is_none() && manifests.is_some() => {
             state.as_ref().and_then(|state| since(state.updated / 1000)) > Some(session.job.spec.stale_seconds)
         }
         (_, None) if table.sync.mode == SyncMode::Once => false,
@@ -146,5 +174,6 @@ pub fn status(session: &Session) -> Result<Status> {
             documents: backfill.documents,
         }),
         last_run: last_run.transpose()?,
+        manifests,
     })
 }

@@ -40,7 +40,7 @@ impl Run<'_> {
         }
         let mut position = self.state.position.clone();
         advance(&mut position, &reached);
-        self.state.move_to(self.session, position, self.state.table_rows)
+        self.state.rest_at(self.session, position)
     }
 
     /// Adds the documents that have these keys' ids now, and a delete for each key that none of them has. Looking up

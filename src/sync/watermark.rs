@@ -159,7 +159,7 @@ impl Run<'_> {
         if batch.rows == 0 || self.state.position.digest == Some(window.all) {
             let mut position = self.state.position.clone();
             window.advance(&mut position);
-            return self.state.move_to(self.session, position, self.state.table_rows);
+            return self.state.rest_at(self.session, position);
         }
         self.commit_changes(batch, merge, |position| window.advance(position))
     }

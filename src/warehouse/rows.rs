@@ -16,12 +16,25 @@ pub enum Parameter {
 }
 
 impl Parameter {
+    /// Its own among a warehouse's names for text, integers and flags.
+    pub fn r#type(&self, [text, integer, flag]: [&'static str; 3]) -> &'static str {
+        match self {
+            Self::Text(_) => text,
+            Self::Integer(_) => integer,
+            Self::Flag(_) => flag,
+        }
+    }
+
+    pub fn text(&self) -> String {
+        match self {
+            Self::Text(text) => text.clone(),
+            Self::Integer(n) => n.to_string(),
+            Self::Flag(flag) => flag.to_string(),
+        }
+    }
+
     pub(super) fn named(&self, name: &str) -> Value {
-        let (r#type, value) = match self {
-            Self::Text(text) => ("STRING", text.clone()),
-            Self::Integer(n) => ("INT64", n.to_string()),
-            Self::Flag(flag) => ("BOOL", flag.to_string()),
-        };
+        let (r#type, value) = (self.r#type(["STRING", "INT64", "BOOL"]), self.text());
         json!({ "name": name, "parameterType": { "type": r#type }, "parameterValue": { "value": value } })
     }
 }
@@ -41,6 +54,12 @@ impl From<u64> for Parameter {
 /// The scalar values that are not NULL, by column.
 pub struct Row(HashMap<String, String>);
 
+impl FromIterator<(String, String)> for Row {
+    fn from_iter<T: IntoIterator<Item = (String, String)>>(cells: T) -> Self {
+        Self(HashMap::from_iter(cells))
+    }
+}
+
 impl Row {
     pub fn text(&self, column: &str) -> Option<&str> {
         self.0.get(column).map(String::as_str)
@@ -48,7 +67,8 @@ impl Row {
 
     pub fn number<T: FromStr>(&self, column: &str) -> Result<T> {
         let number = self.text(column).and_then(|text| text.parse().ok());
-        number.ok_or_else(|| Error::outside("bigquery", format!("BigQuery's result has no number under `{column}`")))
+        number
+            .ok_or_else(|| Error::outside("bigquery", format!("the warehouse's result has no number under `{column}`")))
     }
 }
 

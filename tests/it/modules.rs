@@ -7,7 +7,51 @@ use crate::support::{Project, checkout, copy, files, run, script, tool};
 
 #[test]
 fn each_module_passes_its_tests_has_one_for_each_validation_and_its_example_plans() {
-    for name in ["bootstrap", "network", "warehouse", "jobs"] {
+    check_modules(&["bootstrap", "network", "warehouse", "jobs"], "provider \"google\" {}");
+}
+
+/// Has the AWS provider plan without asking AWS who it is.
+const AWS: &str = "provider \"aws\" {
+  allowed_account_ids         = null
+  skip_credentials_validation = true
+  skip_requesting_account_id  = true
+  skip_metadata_api_check     = true
+}";
+
+#[test]
+fn the_aws_modules_and_the_snowflake_example_plan_with_the_real_provider() {
+    check_modules(&["aws", "aws_bootstrap"], &format!("provider \"google\" {{}}\n\n{AWS}"));
+    let project = Project::example("snowflake");
+    let [dev, bootstrap] = ["dev", "dev/bootstrap"].map(|folder| {
+        let root = Root::validated("terraform", &project, folder);
+        project.write(&format!("generated/{folder}/aws_override.tf"), format!("{}\n", AWS.replace("null", "[]")));
+        root
+    });
+    let planned = dev.plan();
+    assert!(
+        !planned
+            .as_object()
+            .unwrap()
+            .keys()
+            .any(|address| address.contains("bigquery") || address.contains("project_iam"))
+    );
+    let (control, setup) =
+        (project.read("generated/dev/snowflake/control.sql"), project.read("generated/dev/bootstrap/snowflake.sql"));
+    let named = |address: &str, attribute: &str| {
+        planned[format!("module.aws.{address}")][attribute].as_str().unwrap().to_owned()
+    };
+    assert!(control.contains(&format!("'s3://{}/'", named("aws_s3_bucket.extracts", "bucket"))));
+    assert!(control.contains(&format!(":111122223333:{}'", named("aws_sns_topic.manifests", "name"))));
+    assert!(setup.contains(&format!(":role/{}'", named("aws_iam_role.snowflake", "name"))));
+    assert!(named("aws_iam_role.snowflake", "assume_role_policy").contains("444455556666:user/snowflake"));
+
+    let variables = ["-var=gitlab_project_id=1", "-var=gitlab_project_path=data/shop"];
+    let planned = bootstrap.run(&[&["plan", "-target=module.aws_bootstrap"], &variables[..]].concat()).ok();
+    planned.says("SUBJECT = 'project_path:data/shop:ref_type:branch:ref:main'").says("alluvia-dev-sales-apply");
+}
+
+fn check_modules(names: &[&str], providers: &str) {
+    for name in names {
         let project = Project::empty();
         let folder = project.root.join("generated/example").join(name);
         copy(&checkout("terraform").join(name), &folder);
@@ -22,7 +66,7 @@ fn each_module_passes_its_tests_has_one_for_each_validation_and_its_example_plan
         );
 
         let example = own["README.md"].split("```").nth(1).unwrap().strip_prefix("hcl\n").unwrap();
-        project.write("generated/example/main.tf", format!("{example}\nprovider \"google\" {{}}\n"));
+        project.write("generated/example/main.tf", format!("{example}\n{providers}\n"));
         assert!(!Root::validated("terraform", &project, "example").plan().as_object().unwrap().is_empty());
     }
 }

@@ -134,9 +134,9 @@ fn the_job_yaml_is_valid_and_agrees_with_the_plan_and_access_is_least() {
         "google_storage_bucket_iam_member roles/storage.objectViewer",
     ];
     assert_eq!(grants, expected);
-    assert_eq!(resource("google_bigquery_dataset_iam_member.work")["dataset_id"], "shop_alluvia");
+    assert_eq!(resource("google_bigquery_dataset_iam_member.work[0]")["dataset_id"], "shop_alluvia");
     let row_rights = json!(["bigquery.tables.get", "bigquery.tables.getData", "bigquery.tables.updateData"]);
-    assert_eq!(resource("google_project_iam_custom_role.row_writer")["permissions"], row_rights);
+    assert_eq!(resource("google_project_iam_custom_role.row_writer[0]")["permissions"], row_rights);
 }
 
 #[test]

@@ -1,12 +1,14 @@
 """Starts a server on loopback, prints its address, and stops it when standard input closes.
 
 usage: serve.py replica-set | standalone | small-oplog | sharded | with-secondary | guarded | mysql | s3 | bigquery
+                | snowflake
 
 BigQuery has two addresses: that of its REST API, and that of its Storage Read API. After MySQL's comes its
-certificate's authority.
+certificate's authority, and after Snowflake's that of its S3.
 """
 
 import contextlib
+import os
 import socket
 import subprocess
 import sys
@@ -149,6 +151,14 @@ def s3(stack):
     return endpoint
 
 
+def snowflake(stack):
+    port, storage = free_port(), s3(stack)
+    python = Path(os.environ["ALLUVIA_RIG"], "snowflake/bin/python")
+    start(stack, python, Path(__file__).with_name("serve_snowflake.py"), port, storage)
+    wait_for(lambda: socket.create_connection(("127.0.0.1", port)).close() is None)
+    return f"http://127.0.0.1:{port} {storage}"
+
+
 SERVERS = {
     "replica-set": lambda stack: f"mongodb://{mongod(stack, 'rs')}",
     "standalone": lambda stack: f"mongodb://{mongod(stack)}",
@@ -159,6 +169,7 @@ SERVERS = {
     "mysql": mysql,
     "s3": s3,
     "bigquery": bigquery,
+    "snowflake": snowflake,
 }
 
 if __name__ == "__main__":

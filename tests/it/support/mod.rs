@@ -6,6 +6,7 @@ pub mod mongo;
 pub mod mysql;
 pub mod pipeline;
 pub mod proxy;
+pub mod snowflake;
 pub mod stall;
 pub mod terraform;
 

@@ -23,7 +23,7 @@ spec:
               args: ["sync", "--scheduled"]
               env:
                 - name: ALLUVIA_SPEC
-                  value: "gs://shop-data-dev-shop-alluvia-specs/orders/802319990fecce2a9eebf7dbaa640fd4a117f4f1bbfdf89f91d1f0069d43b269/job.json"
+                  value: "gs://shop-data-dev-shop-alluvia-specs/orders/745aa2bd2951bc05145a55c3d53ecc2febf3839f68d3c5d033945753bb512012/job.json"
                 - name: "ALLUVIA_HASH_KEY"
                   valueFrom:
                     secretKeyRef:

@@ -23,7 +23,7 @@ spec:
               args: ["reconcile", "--scheduled", "--level", "rows"]
               env:
                 - name: ALLUVIA_SPEC
-                  value: "gs://shop-data-prod-shop-alluvia-specs/orders/6cc3cbaa52c14065775d1c50165cc5f93e1c6d36ad07d92a76036d897b26a29e/job.json"
+                  value: "gs://shop-data-prod-shop-alluvia-specs/orders/1f3f613a66e378836717a2b1d63a58a593aa5c85f1a3bd562bd86606971c2ffe/job.json"
                 - name: "ALLUVIA_HASH_KEY"
                   valueFrom:
                     secretKeyRef:

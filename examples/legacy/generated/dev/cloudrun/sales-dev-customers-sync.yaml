@@ -23,7 +23,7 @@ spec:
               args: ["sync", "--scheduled"]
               env:
                 - name: ALLUVIA_SPEC
-                  value: "gs://my-project-sales-alluvia-specs/customers/3266c1c44e57e6696191021f1bdcc44580513cd00cf273c02e69e0e2a6a35f90/job.json"
+                  value: "gs://my-project-sales-alluvia-specs/customers/37026d454e863db96b66ee5d098af8c089297d1d7f3594f663a51cd9896c8a37/job.json"
                 - name: "MONGODB_URI"
                   valueFrom:
                     secretKeyRef:

@@ -23,7 +23,7 @@ spec:
               args: ["sync", "--scheduled"]
               env:
                 - name: ALLUVIA_SPEC
-                  value: "gs://my-project-sales-alluvia-specs/old_orders/b2a8d751f05b46b0400dfdf73405624b5a22d67b4cc5e6faee447638bb0aebb4/job.json"
+                  value: "gs://my-project-sales-alluvia-specs/old_orders/3963c539b4123b236a5250045e6fb14158006d75a135a3119ace06b83ab53ff4/job.json"
                 - name: "MYSQL_URI"
                   valueFrom:
                     secretKeyRef:

@@ -23,7 +23,7 @@ spec:
               args: ["sync", "--scheduled"]
               env:
                 - name: ALLUVIA_SPEC
-                  value: "gs://my-project-sales-alluvia-specs/order_lines/98cd05e4642de61c86ffd14c592a03c3f9497aa5da35edc902d68c7750294e3b/job.json"
+                  value: "gs://my-project-sales-alluvia-specs/order_lines/dbf1b9c24e36c188ac6d43e8fd454ab382512d2e1474c25d4ea8f7dc9d97f26d/job.json"
                 - name: "MYSQL_URI"
                   valueFrom:
                     secretKeyRef:

@@ -23,7 +23,7 @@ spec:
               args: ["reconcile", "--scheduled", "--level", "rows", "--repair"]
               env:
                 - name: ALLUVIA_SPEC
-                  value: "gs://my-project-sales-alluvia-specs/orders/50eda7ed6dc7f14c3efb647139db0fec0b30accd4b072172af8bc149e8f4e294/job.json"
+                  value: "gs://my-project-sales-alluvia-specs/orders/4cf22c0494222c1756d5122fdf291244a0a46e83d34e9b2ce14dc4b9abd2f9c8/job.json"
                 - name: "MONGODB_URI"
                   valueFrom:
                     secretKeyRef:

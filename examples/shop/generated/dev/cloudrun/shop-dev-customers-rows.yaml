@@ -23,7 +23,7 @@ spec:
               args: ["reconcile", "--scheduled", "--level", "rows"]
               env:
                 - name: ALLUVIA_SPEC
-                  value: "gs://my-project-shop-alluvia-specs/customers/1f21afc684a9f856b00a3c8000b403beb5f61d44dfa861ac22f6a840daebb6d0/job.json"
+                  value: "gs://my-project-shop-alluvia-specs/customers/f9250eb6c783c1734a4f2f49549186fe3f29ffd846d6efcbda0d533c4d7b0ead/job.json"
                 - name: "MONGODB_URI"
                   valueFrom:
                     secretKeyRef:

@@ -23,7 +23,7 @@ spec:
               args: ["status", "--check"]
               env:
                 - name: ALLUVIA_SPEC
-                  value: "gs://my-project-shop-alluvia-specs/orders/0a56e101b1d6c7894c92ce0f9e89880859715c782de2e494b1dc25fbc2bff4aa/job.json"
+                  value: "gs://my-project-shop-alluvia-specs/orders/a20967706ceb18105ef7d8c0b6d77261cc1f6b5db0aa5eaa9bb6d69238747d76/job.json"
                 - name: "MONGODB_URI"
                   valueFrom:
                     secretKeyRef:

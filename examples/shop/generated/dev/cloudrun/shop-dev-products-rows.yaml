@@ -23,7 +23,7 @@ spec:
               args: ["reconcile", "--scheduled", "--level", "rows"]
               env:
                 - name: ALLUVIA_SPEC
-                  value: "gs://my-project-shop-alluvia-specs/products/d174741a12c854cea3b5873ca23b7e1f09bc4422e2cf89b50ad28071e47b4d39/job.json"
+                  value: "gs://my-project-shop-alluvia-specs/products/cbb599dba1708f4e11bba760f15e623890ad5bd7d9b536d91de06582a1366666/job.json"
                 - name: "MONGODB_URI"
                   valueFrom:
                     secretKeyRef:

@@ -28,11 +28,12 @@ variable "labels" {
 }
 
 variable "warehouse_config" {
-  description = "The outputs of the warehouse module that the jobs are given access to."
+  description = "The outputs of the warehouse module that the jobs are given access to. For Snowflake, only the schema's name, as `dataset`."
   type = object({
     dataset      = string
-    work_dataset = string
-    tables       = map(string)
+    work_dataset = optional(string)
+    tables       = optional(map(string))
+    is_bigquery  = optional(bool, true)
   })
 }
 

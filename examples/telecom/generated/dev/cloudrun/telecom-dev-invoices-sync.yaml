@@ -27,7 +27,7 @@ spec:
               args: ["sync", "--scheduled"]
               env:
                 - name: ALLUVIA_SPEC
-                  value: "gs://telecom-data-dev-telecom-alluvia-specs/invoices/3a716530dc85cef94162671fb3fe288fbaf3184c79fb96add30fefcc3a0e72b1/job.json"
+                  value: "gs://telecom-data-dev-telecom-alluvia-specs/invoices/371425280b9fd7777a409742cb624651c5737c2edf892a45923cf040796ee3fd/job.json"
                 - name: "MONGODB_URI"
                   valueFrom:
                     secretKeyRef:

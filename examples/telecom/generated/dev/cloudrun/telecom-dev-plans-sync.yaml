@@ -27,7 +27,7 @@ spec:
               args: ["sync", "--scheduled"]
               env:
                 - name: ALLUVIA_SPEC
-                  value: "gs://telecom-data-dev-telecom-alluvia-specs/plans/5c8e0534f0ad6e7eb1ac08ae022872c4fd3a6c1f44bb3550fb3e2f1cd4e1cdd3/job.json"
+                  value: "gs://telecom-data-dev-telecom-alluvia-specs/plans/a4b7ed599d5da59f0fb07e286b2c0a66850d578c064e2ddf648aaf8682bbc7b1/job.json"
                 - name: "MONGODB_URI"
                   valueFrom:
                     secretKeyRef:

@@ -27,7 +27,7 @@ spec:
               args: ["sync", "--scheduled"]
               env:
                 - name: ALLUVIA_SPEC
-                  value: "gs://telecom-data-dev-telecom-alluvia-specs/subscribers/7d5151b33d4f8c854a33f0a4130c700a3308f658b2d730ab6ea06e5e6162dcc2/job.json"
+                  value: "gs://telecom-data-dev-telecom-alluvia-specs/subscribers/b26e756514661de7dc2799c455ccea555a4e2fae7bd38398f2cf2342b84c53ad/job.json"
                 - name: "ALLUVIA_HASH_KEY"
                   valueFrom:
                     secretKeyRef:

@@ -27,7 +27,7 @@ spec:
               args: ["reconcile", "--scheduled", "--level", "rows"]
               env:
                 - name: ALLUVIA_SPEC
-                  value: "gs://telecom-data-dev-telecom-alluvia-specs/tickets/ebeb4ef04d578a7ba9f61c9464aceb29e1abb558c09e59057d5ed4754911a093/job.json"
+                  value: "gs://telecom-data-dev-telecom-alluvia-specs/tickets/00252385620a6be3d1405badd85e587974ed5d7ae6f4e144629b7fad3a0d5110/job.json"
                 - name: "MONGODB_URI"
                   valueFrom:
                     secretKeyRef:

@@ -27,7 +27,7 @@ spec:
               args: ["sync", "--scheduled"]
               env:
                 - name: ALLUVIA_SPEC
-                  value: "gs://telecom-data-dev-telecom-alluvia-specs/usage/572a9ff62b2f403825bb0bbe2237e84e14f7c0080f55baaa8eb68b9ff8bd6031/job.json"
+                  value: "gs://telecom-data-dev-telecom-alluvia-specs/usage/ca24b5506767a9e6fb310414d4a4c02461239e20a669765e556446b464dbd257/job.json"
                 - name: "ALLUVIA_HASH_KEY"
                   valueFrom:
                     secretKeyRef:

@@ -14,6 +14,8 @@ resource "google_service_account" "scheduler" {
 
 # BigQuery grants the right to start jobs on a project only. It gives no access to data.
 resource "google_project_iam_member" "job_user" {
+  count = var.warehouse_config.is_bigquery ? 1 : 0
+
   project = var.project
   role    = "roles/bigquery.jobUser"
   member  = google_service_account.job.member
@@ -21,6 +23,8 @@ resource "google_project_iam_member" "job_user" {
 
 # Likewise for the read sessions of a reconcile.
 resource "google_project_iam_member" "read_session_user" {
+  count = var.warehouse_config.is_bigquery ? 1 : 0
+
   project = var.project
   role    = "roles/bigquery.readSessionUser"
   member  = google_service_account.job.member
@@ -28,6 +32,8 @@ resource "google_project_iam_member" "read_session_user" {
 
 # roles/bigquery.dataEditor would also let the job delete a landing table, or change its schema.
 resource "google_project_iam_custom_role" "row_writer" {
+  count = var.warehouse_config.is_bigquery ? 1 : 0
+
   project     = var.project
   role_id     = "${replace(var.identity_config.job_account, "-", "_")}_row_writer"
   title       = "Alluvia row writer"
@@ -36,12 +42,12 @@ resource "google_project_iam_custom_role" "row_writer" {
 }
 
 resource "google_bigquery_table_iam_member" "landing" {
-  for_each = var.jobs
+  for_each = toset([for table in keys(var.jobs) : table if var.warehouse_config.is_bigquery])
 
   project    = var.project
   dataset_id = var.warehouse_config.dataset
   table_id   = var.warehouse_config.tables[each.key]
-  role       = google_project_iam_custom_role.row_writer.name
+  role       = google_project_iam_custom_role.row_writer[0].name
   member     = google_service_account.job.member
 }
 
@@ -55,6 +61,8 @@ resource "google_data_catalog_policy_tag_iam_member" "job" {
 }
 
 resource "google_bigquery_dataset_iam_member" "work" {
+  count = var.warehouse_config.is_bigquery ? 1 : 0
+
   project    = var.project
   dataset_id = var.warehouse_config.work_dataset
   role       = "roles/bigquery.dataEditor"

@@ -28,7 +28,7 @@ spec:
               args: ["status", "--check"]
               env:
                 - name: ALLUVIA_SPEC
-                  value: "gs://telecom-data-prod-telecom-alluvia-specs/invoices/f02dc75dca864f551669886fb71a7abb38b4ca257038c15d61dd0062b4905ce5/job.json"
+                  value: "gs://telecom-data-prod-telecom-alluvia-specs/invoices/6a0ce1072dcfe791e13f7993c627e4157069cfd9ba469fbd20fe4bafeaa744b2/job.json"
                 - name: "MONGODB_URI"
                   valueFrom:
                     secretKeyRef:

@@ -28,7 +28,7 @@ spec:
               args: ["reconcile", "--scheduled", "--level", "rows"]
               env:
                 - name: ALLUVIA_SPEC
-                  value: "gs://telecom-data-prod-telecom-alluvia-specs/plans/cd1135f032b40ddf02e8adc07a85a4b4370553aeeecf1f9c9a18b38a6a63089f/job.json"
+                  value: "gs://telecom-data-prod-telecom-alluvia-specs/plans/39804e4d388fe2830c7796fe620272bcc920591f9eb3eacb940089424c7c54ab/job.json"
                 - name: "MONGODB_URI"
                   valueFrom:
                     secretKeyRef:

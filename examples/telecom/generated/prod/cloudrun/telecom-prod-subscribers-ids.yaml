@@ -28,7 +28,7 @@ spec:
               args: ["reconcile", "--scheduled", "--level", "ids", "--repair"]
               env:
                 - name: ALLUVIA_SPEC
-                  value: "gs://telecom-data-prod-telecom-alluvia-specs/subscribers/21676f60f1b9394526bfd23dc2d6451cb393bed47351e15b4cdbd980b27700d8/job.json"
+                  value: "gs://telecom-data-prod-telecom-alluvia-specs/subscribers/666db093adae2c7ac0071ff2bd01a87f0926bc93835f5116380a487a65fa5d42/job.json"
                 - name: "ALLUVIA_HASH_KEY"
                   valueFrom:
                     secretKeyRef:

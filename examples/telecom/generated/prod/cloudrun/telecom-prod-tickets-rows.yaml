@@ -28,7 +28,7 @@ spec:
               args: ["reconcile", "--scheduled", "--level", "rows"]
               env:
                 - name: ALLUVIA_SPEC
-                  value: "gs://telecom-data-prod-telecom-alluvia-specs/tickets/992edf8a040fa251c9519016eadc3f56571bae5486f8e957934dfbe4ea293044/job.json"
+                  value: "gs://telecom-data-prod-telecom-alluvia-specs/tickets/e156bcc33bfdbcd22bb9d42733503be1c58dcc98743b27663e0f056ee6b33205/job.json"
                 - name: "MONGODB_URI"
                   valueFrom:
                     secretKeyRef:

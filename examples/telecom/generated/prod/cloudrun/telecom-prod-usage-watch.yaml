@@ -28,7 +28,7 @@ spec:
               args: ["status", "--check"]
               env:
                 - name: ALLUVIA_SPEC
-                  value: "gs://telecom-data-prod-telecom-alluvia-specs/usage/e0b141c575126af3777d55004761bb39d96c1559ce11d268f7ef0e8569b4c446/job.json"
+                  value: "gs://telecom-data-prod-telecom-alluvia-specs/usage/e2d55a74c5bd3e58a7f5fc914066dd92c740919732c424b8033e107c311e6528/job.json"
                 - name: "ALLUVIA_HASH_KEY"
                   valueFrom:
                     secretKeyRef:

@@ -27,7 +27,7 @@ spec:
               args: ["sync", "--scheduled"]
               env:
                 - name: ALLUVIA_SPEC
-                  value: "gs://telecom-data-qa-telecom-alluvia-specs/invoices/f5db2d13166ba204c33fc38f34db69dc5a79cf4d179a4fb17c63d889ca2644cf/job.json"
+                  value: "gs://telecom-data-qa-telecom-alluvia-specs/invoices/deb0a60594f1b047b87ae55d8bf98db93ce5248c15016b2811576d1b8c1ffaad/job.json"
                 - name: "MONGODB_URI"
                   valueFrom:
                     secretKeyRef:

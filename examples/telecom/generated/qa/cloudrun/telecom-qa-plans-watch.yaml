@@ -27,7 +27,7 @@ spec:
               args: ["status", "--check"]
               env:
                 - name: ALLUVIA_SPEC
-                  value: "gs://telecom-data-qa-telecom-alluvia-specs/plans/3d5bbf91328fdd1cf44314f0a3b3ae99d135a6724f6bc80e06baded48143da40/job.json"
+                  value: "gs://telecom-data-qa-telecom-alluvia-specs/plans/6b5a7e311629259e45f8309e954aee4a798475588550ae66836a098e7fc460a5/job.json"
                 - name: "MONGODB_URI"
                   valueFrom:
                     secretKeyRef:

@@ -27,7 +27,7 @@ spec:
               args: ["reconcile", "--scheduled", "--level", "rows", "--repair"]
               env:
                 - name: ALLUVIA_SPEC
-                  value: "gs://telecom-data-qa-telecom-alluvia-specs/subscribers/b0570b45bb5beebc4e187338b573ca2a56d01ee2f5c42e36472a0f2059de38b1/job.json"
+                  value: "gs://telecom-data-qa-telecom-alluvia-specs/subscribers/20ba7ce855b81c030f329c68d9ed088b3746069f173e51183799e606c4afd757/job.json"
                 - name: "ALLUVIA_HASH_KEY"
                   valueFrom:
                     secretKeyRef:

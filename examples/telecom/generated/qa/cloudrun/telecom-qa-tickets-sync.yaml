@@ -27,7 +27,7 @@ spec:
               args: ["sync", "--scheduled"]
               env:
                 - name: ALLUVIA_SPEC
-                  value: "gs://telecom-data-qa-telecom-alluvia-specs/tickets/5454066b6a8186497cab46f8355bec630df2730ceeadb0cff8ada9ff685d3d60/job.json"
+                  value: "gs://telecom-data-qa-telecom-alluvia-specs/tickets/9483aa8a7db822355428c94508dec19c66e829f443e213309f86d491770fe024/job.json"
                 - name: "MONGODB_URI"
                   valueFrom:
                     secretKeyRef:

@@ -27,7 +27,7 @@ spec:
               args: ["sync", "--scheduled"]
               env:
                 - name: ALLUVIA_SPEC
-                  value: "gs://telecom-data-qa-telecom-alluvia-specs/usage/bfb34513e0dd8b092f63a6df4606664d2325a9f2e05dd591f9ffeeaa4553d078/job.json"
+                  value: "gs://telecom-data-qa-telecom-alluvia-specs/usage/24bb5619461bce0e77545061a6e1ff93443e0d89a9bfa7e75bae7eb2cccb2266/job.json"
                 - name: "ALLUVIA_HASH_KEY"
                   valueFrom:
                     secretKeyRef:

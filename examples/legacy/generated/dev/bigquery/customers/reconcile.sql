@@ -36,11 +36,11 @@ FROM (
     LEAD(t.`_valid_from`) OVER (PARTITION BY t.`_id`, t.`_id_type` ORDER BY t.`_valid_from`) AS `_next`
   FROM `my-project.sales.customers` AS t
 ) AS v
-WHERE NOT IFNULL(v.`_is_current` = (v.`_valid_to` IS NULL) AND v.`_valid_from` IS NOT NULL AND CASE
-  WHEN v.`_valid_to` IS NULL THEN v.`_next` IS NULL AND v.`_deleted_at` IS NULL
-  WHEN v.`_valid_to` < v.`_valid_from` THEN FALSE
-  WHEN v.`_deleted_at` IS NOT NULL THEN v.`_next` IS NULL OR v.`_valid_to` <= v.`_next`
-  ELSE v.`_valid_to` = v.`_next`
+WHERE NOT IFNULL(v._is_current = (v._valid_to IS NULL) AND v._valid_from IS NOT NULL AND CASE
+  WHEN v._valid_to IS NULL THEN v._next IS NULL AND v._deleted_at IS NULL
+  WHEN v._valid_to < v._valid_from THEN FALSE
+  WHEN v._deleted_at IS NOT NULL THEN v._next IS NULL OR v._valid_to <= v._next
+  ELSE v._valid_to = v._next
 END, FALSE);
 
 -- name: mend_versions
@@ -60,11 +60,11 @@ FROM (
     LEAD(t.`_valid_from`) OVER (PARTITION BY t.`_id`, t.`_id_type` ORDER BY t.`_valid_from`) AS `_next`
   FROM `my-project.sales.customers` AS t
 ) AS v
-WHERE NOT IFNULL(v.`_is_current` = (v.`_valid_to` IS NULL) AND v.`_valid_from` IS NOT NULL AND CASE
-  WHEN v.`_valid_to` IS NULL THEN v.`_next` IS NULL AND v.`_deleted_at` IS NULL
-  WHEN v.`_valid_to` < v.`_valid_from` THEN FALSE
-  WHEN v.`_deleted_at` IS NOT NULL THEN v.`_next` IS NULL OR v.`_valid_to` <= v.`_next`
-  ELSE v.`_valid_to` = v.`_next`
+WHERE NOT IFNULL(v._is_current = (v._valid_to IS NULL) AND v._valid_from IS NOT NULL AND CASE
+  WHEN v._valid_to IS NULL THEN v._next IS NULL AND v._deleted_at IS NULL
+  WHEN v._valid_to < v._valid_from THEN FALSE
+  WHEN v._deleted_at IS NOT NULL THEN v._next IS NULL OR v._valid_to <= v._next
+  ELSE v._valid_to = v._next
 END, FALSE)
 GROUP BY v.`_id`, v.`_id_type`, v.`_valid_from`;
 MERGE `my-project.sales.customers` AS t

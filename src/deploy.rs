@@ -1,0 +1,142 @@
+//! Brings an environment's objects in Snowflake to what generated/ has. It replaces nothing that holds rows or an offset.
+
+use serde::Serialize;
+
+use crate::config::Acknowledgement;
+use crate::diagnostic::{Error, Result};
+use crate::render::Files;
+use crate::snowflake::Snowflake;
+use crate::spec::{Environment, Project, Table};
+use crate::warehouse::Parameter;
+use crate::{figure, progress, quote, sql};
+
+#[derive(Serialize)]
+pub struct Deployed {
+    pub table: String,
+    pub added: Vec<String>,
+    pub dropped: Vec<String>,
+}
+
+struct Deployer<'a> {
+    snowflake: Snowflake,
+    environment: &'a Environment,
+    files: &'a Files,
+}
+
+/// How the table and the landing table differ from the spec: the columns that each lacks, and those that it has besides.
+type Differences = [(Vec<String>, Vec<String>); 2];
+
+pub fn deploy(project: &Project, environment: &Environment, files: &Files) -> Result<Vec<Deployed>> {
+    let place = environment.warehouse.snowflake.as_ref().ok_or_else(|| {
+        Error::input("usage", "this project's target is BigQuery").help("Terraform applies all that it needs")
+    })?;
+    let mut snowflake = Snowflake::new(place)?;
+    snowflake.role = Some(place.own_name("owner"));
+    let deployer = Deployer { snowflake, environment, files };
+    deployer.run("snowflake/control.sql", |_| true)?;
+
+    // Every table is checked before any is altered.
+    let tables = Vec::from_iter(project.in_order(environment).map(|(table, _)| table));
+    let check =
+        |table: &&Table| deployer.check(table, &project.acknowledged).map_err(|error| error.in_collection(&table.key));
+    let differences = tables.iter().map(check).collect::<Result<Vec<_>>>()?;
+    let altered = tables.iter().zip(differences).map(|(table, own)| deployer.alter(table, own));
+    let deployed = altered.collect::<Result<Vec<_>>>()?;
+    project.unified.iter().try_for_each(|view| deployer.run(&format!("unified/{}/view.sql", view.name), |_| true))?;
+    for (table, own) in tables.iter().zip(&deployed) {
+        for (name, column) in
+            deployer.names(table).iter().flat_map(|name| own.dropped.iter().map(move |own| (name, own)))
+        {
+            deployer
+                .snowflake
+                .query(&format!("ALTER TABLE {name} DROP COLUMN IF EXISTS {}", quote::snowflake_name(column)), &[])?;
+        }
+    }
+    deployer.run("snowflake/tasks.sql", |_| true).map(|()| deployed)
+}
+
+impl Deployer<'_> {
+    fn statements(&self, path: &str) -> impl Iterator<Item = (&str, &str)> {
+        self.files.get(&format!("{}/{path}", self.environment.name)).into_iter().flat_map(|text| sql::statements(text))
+    }
+
+    fn run(&self, path: &str, is_wanted: impl Fn(&str) -> bool) -> Result<()> {
+        for (name, statement) in self.statements(path).filter(|(name, _)| is_wanted(name)) {
+            progress::step(&format!("{path}: {name}"));
+            let located = |error: Error| Error { message: format!("`{name}` in {path}: {}", error.message), ..error };
+            self.snowflake.query(statement, &[]).map_err(located)?;
+        }
+        Ok(())
+    }
+
+    fn statement(&self, table: &Table, file: &str, name: &str) -> Option<&str> {
+        self.statements(&table.file(file)).find(|own| own.0 == name).map(|own| own.1)
+    }
+
+    /// Of the table, and of its landing table.
+    fn names(&self, table: &Table) -> [String; 2] {
+        sql::table_names(table, &self.environment.warehouse)
+    }
+
+    /// Creates the two tables if they are missing.
+    fn check(&self, table: &Table, acknowledged: &[Acknowledgement]) -> Result<Differences> {
+        const AFRESH: &str = "give the collection another `table`, which is loaded afresh while this one is kept";
+        self.run(&table.file("table.sql"), |name| ["table", "landing"].contains(&name))?;
+        let mut differences = Differences::default();
+        for (name, (lacking, extra)) in self.names(table).iter().zip(&mut differences) {
+            let fields = self.snowflake.run(&format!("SELECT * FROM {name} LIMIT 0"), &[], &mut |_| Ok(()))?;
+            let is_own = |field: &str| table.columns.iter().any(|column| column.name.eq_ignore_ascii_case(field));
+            let names = fields.iter().map(|field| field.name.to_lowercase());
+            extra.extend(names.filter(|name| !is_own(name) && name != "_arrival"));
+            for column in &table.columns {
+                let message = match fields.iter().find(|field| field.name.eq_ignore_ascii_case(&column.name)) {
+                    None if column.is_key() => format!("`{}` is new in the merge key", column.name),
+                    None => {
+                        lacking.push(column.name.clone());
+                        continue;
+                    }
+                    Some(field) if *name == self.names(table)[0] && !field.is(column.r#type) => {
+                        format!("`{}` is not {}", column.name, sql::snowflake::type_name(column.r#type))
+                    }
+                    Some(_) => continue,
+                };
+                return Err(
+                    Error::refused("table-mismatch", format!("{message}, so no table was altered")).help(AFRESH)
+                );
+            }
+        }
+
+        let extra = &differences[0].1;
+        let leaves_versions = extra.iter().any(|column| column == "_valid_to");
+        if let Some(count) = self.statement(table, "queries.sql", "count_versions").filter(|_| leaves_versions)
+            && let Some(row) = self.snowflake.query(count, &[])?.rows.first()
+            && let versions @ 1.. = row.number("versions")?
+        {
+            let message = format!("the table still has {}", figure::counted(versions, "older version"));
+            return Err(Error::refused("older-versions", message).help(AFRESH));
+        }
+        for column in extra {
+            let id = format!("column-dropped:{}:{column}", table.name);
+            if !acknowledged.iter().any(|own| own.change.eq_ignore_ascii_case(&id)) {
+                let message = format!("the table has the column {}, which the project lacks", quote::inline(column));
+                let help = format!("no table was altered. Keep the column, or acknowledge {}", quote::inline(&id));
+                return Err(Error::refused("table-mismatch", message).help(help));
+            }
+        }
+        Ok(differences)
+    }
+
+    /// A column is there before the procedure and the views are told of it, and is dropped only after that.
+    fn alter(&self, table: &Table, [(added, mut dropped), (staged, left)]: Differences) -> Result<Deployed> {
+        self.run(&table.file("table.sql"), |name| match name.split_once(' ') {
+            Some(("add_to_table", column)) => added.iter().any(|own| own == column),
+            Some((_, column)) => staged.iter().any(|own| own == column),
+            None => name == "cluster",
+        })?;
+        dropped.extend(Vec::from_iter(left.into_iter().filter(|column| !dropped.contains(column))));
+        let listed = Parameter::Text(dropped.iter().map(|column| format!(",{column}")).collect());
+        self.snowflake.query(self.statement(table, "table.sql", "config").expect("it was generated"), &[&listed])?;
+        ["view.sql", "history.sql"].into_iter().try_for_each(|file| self.run(&table.file(file), |_| true))?;
+        Ok(Deployed { table: table.name.to_string(), added, dropped })
+    }
+}

@@ -1,0 +1,47 @@
+//! Turns what `read_rows` in queries.sql gives into rows like those that the encoder makes.
+
+use super::{Page, failure};
+use crate::diagnostic::Result;
+use crate::kind::ColumnType;
+use crate::row::Rows;
+use crate::spec::Table;
+
+/// The columns that are not `selected` are NULL.
+pub fn rows(table: &Table, selected: &[usize], page: &Page) -> Result<Rows> {
+    let mut rows = Rows { count: page.len() as u64, ..Rows::new(table) };
+    for (place, (column, cells)) in table.columns.iter().zip(&mut rows.columns).enumerate() {
+        let own = selected.iter().position(|own| *own == place);
+        for line in page {
+            let text = own.and_then(|own| line.get(own)?.as_deref());
+            if text.is_some_and(|text| put(&mut cells.bytes, text, column.r#type).is_none()) {
+                return Err(failure(format!("Snowflake did not give `{}` as {}", column.name, column.r#type)));
+            }
+            cells.close(text.is_some());
+        }
+    }
+    Ok(rows)
+}
+
+fn put(out: &mut Vec<u8>, text: &str, r#type: ColumnType) -> Option<()> {
+    match r#type {
+        ColumnType::String | ColumnType::Json | ColumnType::BigNumeric => out.extend(text.as_bytes()),
+        ColumnType::Bytes => out.extend(hex::decode(text).ok()?),
+        ColumnType::Bool => out.push(text.parse().ok()?),
+        ColumnType::Int64 | ColumnType::Timestamp => out.extend(text.parse::<i64>().ok()?.to_le_bytes()),
+        ColumnType::Date => out.extend(text.parse::<i32>().ok()?.to_le_bytes()),
+        ColumnType::Float64 => out.extend(double(text)?.to_le_bytes()),
+        ColumnType::Numeric => {
+            let (whole, fraction) = text.split_once('.').unwrap_or((text, ""));
+            let digits = Some(format!("{whole}{fraction:0<9}")).filter(|_| fraction.len() <= 9)?;
+            out.extend(digits.parse::<i128>().ok()?.to_be_bytes());
+        }
+    }
+    Some(())
+}
+
+fn double(text: &str) -> Option<f64> {
+    let Some((mantissa, exponent)) = text.split_once('p') else { return text.parse().ok() };
+    let (mantissa, exponent) = (mantissa.parse::<i64>().ok()?, exponent.parse::<i32>().ok()?);
+    // In two steps, since the smallest doubles are below the inverse of the largest.
+    Some(mantissa as f64 / 2f64.powi(54) * 2f64.powi(exponent / 2) * 2f64.powi(exponent - exponent / 2))
+}

@@ -1,0 +1,67 @@
+//! How far Snowflake has come with a table's manifests.
+
+use std::time::{Duration, Instant};
+
+use super::outbox::Outbox;
+use super::{Session, State};
+use crate::diagnostic::{Error, Result};
+use crate::{progress, quote};
+
+/// The pipe and the task take a minute or two, and a large batch some more.
+const PATIENCE: Duration = Duration::from_secs(3600);
+
+pub struct Applied {
+    pub sequence: u64,
+    /// Why the procedure has stopped the table.
+    pub problem: Option<String>,
+    table_rows: u64,
+    actual_rows: u64,
+    live_rows: u64,
+}
+
+impl Applied {
+    pub fn read(session: &Session) -> Result<Self> {
+        let rows = session.bookkeep("applied", &[])?.rows;
+        let row = rows.first().ok_or_else(|| {
+            Error::refused("no-table", "ETL_INGEST_CONFIG does not have the table").help("run `alluvia deploy`")
+        })?;
+        Ok(Self {
+            sequence: row.number("applied_sequence")?,
+            problem: row.text("problem").map(quote::text),
+            table_rows: row.number("table_rows")?,
+            actual_rows: row.number("actual_rows")?,
+            live_rows: row.number("live_rows")?,
+        })
+    }
+
+    /// `state`, with the table's counts.
+    pub fn counted(&self, state: State) -> State {
+        State { table_rows: self.table_rows, actual_rows: self.actual_rows, live_rows: self.live_rows, ..state }
+    }
+
+    /// The state, once Snowflake has applied every manifest that leads to it.
+    pub fn awaited(session: &Session, outbox: &Outbox) -> Result<State> {
+        let (table, started, mut pause) = (&session.job.spec.table.name, Instant::now(), Duration::from_secs(1));
+        let state = outbox.state(table)?;
+        loop {
+            let applied = Self::read(session)?;
+            if applied.sequence >= state.version {
+                return Ok(applied.counted(state));
+            }
+            let behind = format!("Snowflake has applied {} of {} manifests", applied.sequence, state.version);
+            let message = match applied.problem {
+                Some(problem) => format!("{behind}, and has stopped at {problem}"),
+                None if started.elapsed() > PATIENCE => behind,
+                None => {
+                    progress::step(&format!("{table}: waiting; {behind}"));
+                    std::thread::sleep(pause);
+                    pause = (pause * 2).min(Duration::from_secs(30));
+                    continue;
+                }
+            };
+            return Err(
+                Error::refused("not-applied", message).help("see ETL_AUDIT, and whether the pipe and the tasks run")
+            );
+        }
+    }
+}

@@ -1,0 +1,4 @@
+output "subject" {
+  description = "The subject of GitLab's tokens on the default branch, which Snowflake is to trust too."
+  value       = local.subjects.apply
+}

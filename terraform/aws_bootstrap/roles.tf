@@ -1,0 +1,66 @@
+locals {
+  issuer   = trimprefix(var.gitlab_config.url, "https://")
+  audience = "sts.amazonaws.com"
+  subjects = {
+    plan  = "project_path:${var.gitlab_config.project_path}:*"
+    apply = "project_path:${var.gitlab_config.project_path}:ref_type:branch:ref:${var.gitlab_config.branch}"
+  }
+
+  # The bucket itself, and none of its objects.
+  resources = concat(
+    ["arn:aws:s3:::${var.managed_config.bucket}", "arn:aws:sns:*:${var.account}:${var.managed_config.topic}"],
+    [for role in var.managed_config.roles : "arn:aws:iam::${var.account}:role/${role}"],
+  )
+
+  reads = ["s3:Get*", "s3:List*", "sns:Get*", "sns:List*", "iam:GetRole*", "iam:ListRole*", "iam:ListAttachedRolePolicies"]
+  actions = {
+    plan = local.reads
+    apply = concat(local.reads, [
+      "s3:CreateBucket", "s3:PutBucketNotification", "s3:PutBucketPolicy", "s3:PutBucketPublicAccessBlock", "s3:PutBucketTagging",
+      "s3:TagResource", "s3:UntagResource", "sns:CreateTopic", "sns:SetTopicAttributes", "sns:TagResource", "sns:UntagResource",
+      "iam:CreateRole", "iam:PutRolePolicy", "iam:TagRole", "iam:UntagRole", "iam:UpdateAssumeRolePolicy",
+    ])
+  }
+}
+
+resource "aws_iam_openid_connect_provider" "gitlab" {
+  count = var.gitlab_config.creates_provider ? 1 : 0
+
+  url            = var.gitlab_config.url
+  client_id_list = [local.audience]
+  tags           = var.tags
+}
+
+resource "aws_iam_role" "pipeline" {
+  for_each = var.identity_config
+
+  name = each.value
+  tags = var.tags
+
+  assume_role_policy = jsonencode({
+    Version = "2012-10-17"
+    Statement = [{
+      Effect    = "Allow"
+      Principal = { Federated = "arn:aws:iam::${var.account}:oidc-provider/${local.issuer}" }
+      Action    = "sts:AssumeRoleWithWebIdentity"
+      Condition = {
+        StringEquals = { "${local.issuer}:aud" = local.audience }
+        StringLike   = { "${local.issuer}:sub" = local.subjects[each.key] }
+      }
+    }]
+  })
+
+  depends_on = [aws_iam_openid_connect_provider.gitlab]
+}
+
+resource "aws_iam_role_policy" "pipeline" {
+  for_each = var.identity_config
+
+  name = each.key
+  role = aws_iam_role.pipeline[each.key].id
+
+  policy = jsonencode({
+    Version   = "2012-10-17"
+    Statement = [{ Effect = "Allow", Action = local.actions[each.key], Resource = local.resources }]
+  })
+}

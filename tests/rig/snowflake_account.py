@@ -1,0 +1,134 @@
+"""What fakesnow lacks of an account: streams, pipes, tasks and Python procedures, each made from its generated DDL.
+
+It keeps to Snowflake's documented behaviour as far as Alluvia relies on it, and proves nothing about that behaviour.
+"""
+
+import re
+from types import SimpleNamespace
+
+import boto3
+from snowflake_dialect import connect, respelled
+
+NAME = r'([\w."]+)'
+
+
+class Killed(BaseException):
+    """The warehouse has gone, so no handler of errors runs a statement."""
+
+
+def plain(name):
+    return name.replace('"', "")
+
+
+class Account:
+    def __init__(self, s3):
+        self.connection, self.s3 = connect(s3), boto3.client("s3", endpoint_url=s3)
+        self.stages, self.streams, self.pipes, self.tasks, self.procedures = {}, {}, {}, {}, {}
+
+    def native(self, sql, params=None):
+        cursor = self.connection.cursor().execute(respelled(sql), params)
+        return cursor.fetchall(), cursor
+
+    def execute(self, sql, params=None):
+        """Returns the rows, and the cursor if fakesnow ran the statement."""
+        text = re.sub(r"\A(\s*--.*\n)*\s*", "", sql).rstrip().removesuffix(";")
+        for pattern, action in self.OWN:
+            if found := re.fullmatch(pattern, text, re.S):
+                action(self, *found.groups())
+                return [], None
+        result = self.native(text, params)
+        if read := re.match(rf"INSERT INTO .* FROM {NAME}_STREAM\b", text, re.S):
+            stream = plain(read[1]) + "_STREAM"
+            self.native(f"UPDATE {stream}_OFFSET SET N = (SELECT COUNT(*) FROM {self.streams[stream]})")
+        return result
+
+    def create_stage(self, name, bucket):
+        self.stages[plain(name)] = bucket
+        self.native(f"CREATE STAGE IF NOT EXISTS {name} URL = 's3://{bucket}/'")
+
+    def create_stream(self, name, table):
+        if plain(name) not in self.streams:
+            self.streams[plain(name)] = table
+            self.native(f"CREATE TABLE {name}_OFFSET AS SELECT COUNT(*) AS N FROM {table}")
+            self.native(f"CREATE VIEW {name} AS SELECT * FROM {table} WHERE rowid >= (SELECT N FROM {name}_OFFSET)")
+
+    def create_pipe(self, name, table, stage, prefix):
+        own = SimpleNamespace(table=table, bucket=self.stages[plain(stage)], prefix=prefix, loaded=set(), refreshes=0)
+        self.pipes.setdefault(plain(name), own)
+
+    def refresh(self, name):
+        self.pipes[plain(name)].refreshes += 1
+
+    def create_procedure(self, name, handler, source):
+        module = {"__name__": __name__}
+        exec(compile(source, "ingest.py", "exec", dont_inherit=True), module)
+        self.procedures[plain(name)] = module[handler]
+
+    def create_task(self, name, schedule, stream, body):
+        own = self.tasks.setdefault(plain(name), SimpleNamespace(started=False))
+        if own.started:
+            raise ValueError(f"{name} must be suspended before it is altered")
+        own.scheduled, own.stream, own.body = bool(schedule), stream, body
+
+    def switch_task(self, name, verb):
+        if verb == "RESUME" or plain(name) in self.tasks:
+            self.tasks[plain(name)].started = verb == "RESUME"
+
+    def remove(self, stage, prefix):
+        for key in self.keys(self.stages[plain(stage)], prefix):
+            self.s3.delete_object(Bucket=self.stages[plain(stage)], Key=key)
+
+    OWN = (
+        (rf"CREATE STAGE IF NOT EXISTS {NAME}\s.* URL = 's3://(.+)/'", create_stage),
+        (rf"CREATE STREAM IF NOT EXISTS {NAME} ON TABLE {NAME} APPEND_ONLY = TRUE", create_stream),
+        (rf"CREATE PIPE IF NOT EXISTS {NAME}\s.*COPY INTO {NAME} .* FROM @{NAME}/(\w+/)\).*", create_pipe),
+        (rf"ALTER PIPE {NAME} REFRESH", refresh),
+        (rf"CREATE OR REPLACE PROCEDURE {NAME}\(.*?HANDLER = '(\w+)'.*?\$\$(.*)\$\$", create_procedure),
+        (rf"CREATE OR ALTER TASK {NAME}\s(?:.*(SCHEDULE))?.*SYSTEM\$STREAM_HAS_DATA\('{NAME}'\)\sAS (.*)", create_task),
+        (rf"ALTER TASK (?:IF EXISTS )?{NAME} (SUSPEND|RESUME)", switch_task),
+        (rf"REMOVE '@{NAME}/(.+)'", remove),
+    )
+
+    def keys(self, bucket, prefix):
+        return [own["Key"] for own in self.s3.list_objects_v2(Bucket=bucket, Prefix=prefix).get("Contents", [])]
+
+    def load(self, database, names=None):
+        """Has the pipe load what is new, or else the named manifests, whether they are new or not."""
+        for pipe in (own for name, own in self.pipes.items() if name.startswith(f"{database}.")):
+            new = [key for key in self.keys(pipe.bucket, pipe.prefix) if key not in pipe.loaded]
+            for key in new if names is None else [pipe.prefix + name for name in names]:
+                text = self.s3.get_object(Bucket=pipe.bucket, Key=key)["Body"].read().decode()
+                self.native(f"INSERT INTO {pipe.table} SELECT PARSE_JSON(?), ?", [text, key])
+                pipe.loaded.add(key)
+
+    def tick(self, database, sweep=False, kill_after=None):
+        """Runs each task whose stream has data, and returns how it ended. A scheduled one runs only with `sweep`."""
+        ended = {}
+        for name, task in sorted(self.tasks.items(), reverse=True):
+            is_due = name.startswith(f"{database}.") and task.started and (sweep or not task.scheduled)
+            if is_due and self.native(f"SELECT COUNT(*) FROM {task.stream}")[0][0][0]:
+                try:
+                    ended[name.rpartition(".")[2]] = self.run(task.body, kill_after)
+                except (Exception, Killed) as error:
+                    self.native("ROLLBACK")
+                    ended[name.rpartition(".")[2]] = f"{type(error).__name__}: {error}"
+        return ended
+
+    def run(self, body, kill_after):
+        call = re.fullmatch(rf"CALL {NAME}\('(.*)'\)", body)
+        if not call:
+            self.execute(body)
+            return "done"
+        dead = []
+
+        def collect(query, params):
+            rows = [] if dead else self.execute(query, params)[0]
+            dead.extend(re.findall(kill_after, query) if kill_after else [])
+            if dead:
+                raise Killed
+            return rows
+
+        session = SimpleNamespace(
+            sql=lambda query, params=None: SimpleNamespace(collect=lambda: collect(query, params))
+        )
+        return self.procedures[plain(call[1])](session, call[2])
