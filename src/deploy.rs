@@ -8,7 +8,7 @@ use crate::render::Files;
 use crate::snowflake::Snowflake;
 use crate::spec::{Environment, Project, Table};
 use crate::warehouse::Parameter;
-use crate::{figure, progress, quote, sql};
+use crate::{figure, progress, quote, runtime, sql};
 
 #[derive(Serialize)]
 pub struct Deployed {
@@ -134,8 +134,8 @@ impl Deployer<'_> {
             None => name == "cluster",
         })?;
         dropped.extend(Vec::from_iter(left.into_iter().filter(|column| !dropped.contains(column))));
-        let listed = Parameter::Text(dropped.iter().map(|column| format!(",{column}")).collect());
-        self.snowflake.query(self.statement(table, "table.sql", "config").expect("it was generated"), &[&listed])?;
+        let now = Parameter::Integer(runtime::now_millis());
+        self.snowflake.query(self.statement(table, "table.sql", "config").expect("it was generated"), &[&now])?;
         ["view.sql", "history.sql"].into_iter().try_for_each(|file| self.run(&table.file(file), |_| true))?;
         Ok(Deployed { table: table.name.to_string(), added, dropped })
     }

@@ -6,7 +6,9 @@ use std::collections::BTreeMap;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+use crate::config::{Deletes, History};
 use crate::diagnostic::Result;
+use crate::kind::ColumnType;
 use crate::position::Position;
 
 pub const FILE_NAME: &str = "manifest.json";
@@ -48,8 +50,12 @@ pub struct Numbered {
     pub batch: Manifest,
     /// That of the parts, within the bucket.
     pub folder: Option<String>,
-    /// Those that the parts fill.
-    pub columns: Vec<String>,
+    /// Those that the parts fill, and the modes, as the job's spec has them.
+    pub columns: BTreeMap<String, ColumnType>,
+    pub history: History,
+    pub deletes: Deletes,
+    /// When the run began, in milliseconds since 1970.
+    pub started: i64,
     /// For each table that this one refers to, the manifest that is to be applied first.
     pub after: BTreeMap<String, u64>,
     /// A new backfill begins, and the earlier manifests that are not applied yet never are.
@@ -71,6 +77,8 @@ pub struct Head {
     pub committed: i64,
     /// In this manifest and all before it.
     pub all_rows: u64,
+    /// The position's `synced_through` just before it, which holds until it is applied.
+    pub synced_before: Option<i64>,
     pub position: Option<serde_json::Value>,
 }
 

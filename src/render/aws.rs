@@ -59,7 +59,11 @@ pub(super) fn bootstrap(environment: &Environment, snowflake: &Snowflake, create
             object([("bucket", text(&snowflake.bucket)), ("topic", text(&snowflake.stem)), ("roles", roles)]),
         ),
     ];
-    let names = object([("issuer", variable("gitlab_url")), ("subject", output("aws_bootstrap", "subject"))]);
+    let names = object([
+        ("project", variable("gitlab_project_id")),
+        ("issuer", variable("gitlab_url")),
+        ("subject", output("aws_bootstrap", "subject")),
+    ]);
     let about = "For an administrator to run in Snowflake once. Its last statement gives `iam_user`.";
     [block("module", "aws_bootstrap", attributes), sql_output(about, filled("snowflake.sql", names))]
 }

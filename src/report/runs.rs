@@ -119,7 +119,12 @@ impl Statuses {
             let lag = status.manifests.as_ref().and_then(|own| own.problem.clone()).unwrap_or(lag);
             let error =
                 Error::refused("stale-table", format!("the table is stale: {lag}, in the phase {}", status.phase));
-            error.in_collection(&status.collection).help("see the last run's error, and whether the schedule runs")
+            error.in_collection(&status.collection).help(match &status.manifests {
+                Some(own) if own.applied < own.written => {
+                    "see ETL_AUDIT; `alluvia deploy` resumes the tasks, and has the pipe look again"
+                }
+                _ => "see the last run's error, and whether the schedule runs",
+            })
         };
         Self { errors: collections.iter().filter(|status| check && status.stale).map(stale).collect(), collections }
     }

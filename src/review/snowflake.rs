@@ -67,6 +67,7 @@ pub(super) fn reworded(change: Change) -> Option<Change> {
             change.because("`deploy` refuses that while the table has older versions.").remedy(AFRESH)
         }
         "table-deleted" => Change { code: "table-retired", risk: Risk::BreaksReaders, ..change }.retired(),
+        "table-added" => change.because("Its first sync reads the whole collection."),
         "table-retired" => change.retired(),
         "table-restored" => change.because("It goes on from its last manifest.").remedy("Run `reconcile --repair`."),
         _ => change,
@@ -78,6 +79,6 @@ impl Change {
         let id = self.id.replacen("table-deleted", "table-retired", 1);
         Self { id, summary: "The table is no longer loaded.".into(), ..self }
             .because("It and its views are kept as they are, so their readers get stale rows and no error.")
-            .remedy("Tell its readers, and drop it by hand.")
+            .remedy("Tell its readers. Drop it by hand, once its last manifest is applied.")
     }
 }

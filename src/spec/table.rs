@@ -155,7 +155,15 @@ impl Table {
             exclude: config.exclude.clone(),
             hash: config.hash.clone(),
             maps: Vec::from_iter(schema.profile.maps().chain(&config.maps).cloned().collect::<BTreeSet<_>>()),
-            reasons: Reasons { partition: partition.reason, cluster: cluster.reason, sync: sync.reason },
+            reasons: match file.target {
+                Target::BigQuery => Reasons { partition: partition.reason, cluster: cluster.reason, sync: sync.reason },
+                Target::Snowflake => Reasons {
+                    partition: "Snowflake has no partitions. A reconcile counts by this, and it leads the cluster key."
+                        .to_owned(),
+                    cluster: format!("Only for a table that is expected to pass 1 TiB. {}", cluster.reason),
+                    sync: sync.reason,
+                },
+            },
         })
     }
 
@@ -239,7 +247,7 @@ impl Table {
             true => ("the versions that have ended", "`erase --versions`"),
             false => ("the rows of deleted documents", "`erase --deleted`"),
         };
-        (rows, if self.target == Target::Snowflake { "a DELETE of your own" } else { command })
+        (rows, if self.target == Target::Snowflake { "a DELETE of your own, with a repair after it," } else { command })
     }
 
     pub fn hashes_id(&self) -> bool {

@@ -176,7 +176,7 @@ impl Resolver<'_> {
                 )
             })?,
         };
-        if let Some((_, own)) = from.iter().flatten().find(|(_, own)| !casts(*own, r#type)) {
+        if let Some((_, own)) = from.iter().flatten().find(|(_, own)| !casts(self.file.target, *own, r#type)) {
             return Err(refuse(
                 self.file,
                 &self.key.then("types").then(name),
@@ -296,11 +296,17 @@ fn widest(first: ColumnType, second: ColumnType) -> Option<ColumnType> {
     if first == second { Some(first) } else { Some(WIDENING[rank(first)?.max(rank(second)?)]) }
 }
 
-fn casts(from: ColumnType, to: ColumnType) -> bool {
-    use ColumnType::{BigNumeric, Bool, Float64, Int64, Json, Numeric, String};
+fn casts(target: Target, from: ColumnType, to: ColumnType) -> bool {
+    use ColumnType::{BigNumeric, Bool, Bytes, Float64, Int64, Json, Numeric, String, Timestamp};
     match (from, to) {
         _ if from == to => true,
         (Json, _) | (_, Json) => false,
+        // These would depend on the reader's settings, or round.
+        (Timestamp | Bytes, _) | (_, Timestamp | Bytes) | (Float64, String) | (String, Int64)
+            if target == Target::Snowflake =>
+        {
+            false
+        }
         (String, _) | (_, String) | (Bool, Int64) | (Int64, Bool) => true,
         (Int64 | Float64 | Numeric | BigNumeric, Int64 | Float64 | Numeric | BigNumeric) => true,
         _ => from.is_time() && to.is_time(),

@@ -14,6 +14,8 @@ pub struct Applied {
     pub sequence: u64,
     /// Why the procedure has stopped the table.
     pub problem: Option<String>,
+    /// When its columns or modes were last deployed, in milliseconds since 1970.
+    pub deployed: i64,
     table_rows: u64,
     actual_rows: u64,
     live_rows: u64,
@@ -28,10 +30,19 @@ impl Applied {
         Ok(Self {
             sequence: row.number("applied_sequence")?,
             problem: row.text("problem").map(quote::text),
+            deployed: row.number("deployed_millis")?,
             table_rows: row.number("table_rows")?,
             actual_rows: row.number("actual_rows")?,
             live_rows: row.number("live_rows")?,
         })
+    }
+
+    /// Refuses a bucket that lacks manifests which the table has. `written` must have been read after `self`.
+    pub fn check(&self, written: u64) -> Result<()> {
+        let message = format!("Snowflake has applied {} manifests, and the bucket has only {written}", self.sequence);
+        let error =
+            Error::outside("broken-state", message).help("put them back, or give the collection another `table`");
+        if self.sequence > written { Err(error) } else { Ok(()) }
     }
 
     /// `state`, with the table's counts.
@@ -46,6 +57,7 @@ impl Applied {
         loop {
             let applied = Self::read(session)?;
             if applied.sequence >= state.version {
+                applied.check(outbox.head(table)?.sequence)?;
                 return Ok(applied.counted(state));
             }
             let behind = format!("Snowflake has applied {} of {} manifests", applied.sequence, state.version);
@@ -59,9 +71,8 @@ impl Applied {
                     continue;
                 }
             };
-            return Err(
-                Error::refused("not-applied", message).help("see ETL_AUDIT, and whether the pipe and the tasks run")
-            );
+            return Err(Error::refused("not-applied", message)
+                .help("see ETL_AUDIT; `alluvia deploy` resumes the tasks, and has the pipe look again"));
         }
     }
 }

@@ -92,7 +92,7 @@ impl Run<'_> {
                 "key-changed",
                 "the merge key has changed, and with `deletes = \"ignore\"` each document would have two rows",
             );
-            return Err(error.help("empty the table first, or give the collection another `table`"));
+            return Err(error.help("give the collection another `table`; or in BigQuery, empty the table first"));
         }
         Ok(())
     }

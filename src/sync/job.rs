@@ -85,6 +85,8 @@ pub struct Session {
     /// Reading the state waits until Snowflake has applied every manifest, and counts the table's rows.
     pub awaits: bool,
     pub run_id: String,
+    /// In milliseconds since 1970.
+    pub started: i64,
     steps: Arc<AtomicU32>,
 }
 
@@ -95,6 +97,7 @@ impl Session {
             snowflake: place.map(Snowflake::new).transpose()?,
             outbox: place.map(Storage::extracts).transpose()?.map(|storage| Outbox { storage }),
             awaits: false,
+            started: runtime::now_millis(),
             bigquery: BigQuery::new(&job.spec.warehouse)?,
             job,
             run_id: runtime::run_id(),

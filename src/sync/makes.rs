@@ -49,8 +49,7 @@ pub fn mixed(table: &Table, origin: &Origin, position: &mut Position) {
 
 /// Whether the live rows are current, and only those of deleted documents may not be.
 pub fn only_deleted_are_older(table: &Table, position: &Position) -> bool {
-    // In Snowflake nothing would tell the job that they are gone.
-    position.origin.as_ref().filter(|_| table.target == Target::BigQuery).is_some_and(|origin| {
+    position.origin.as_ref().is_some_and(|origin| {
         position.recipes.get("_payload") == table.recipes().get("_payload")
             && !position.everywhere.is_superset(&current(table, origin))
     })

@@ -100,6 +100,7 @@ impl Outbox {
             commit: position.commit.clone(),
             committed: state.head.next_time(runtime::now_millis()).max(state.now),
             all_rows: state.head.all_rows + batch.rows,
+            synced_before: state.position.synced_through,
             position: Some(position.to_value()),
         };
         let after = references.iter().map(|own| Ok((own.table.to_string(), self.head(&own.table)?.sequence)));
@@ -107,7 +108,10 @@ impl Outbox {
         let numbered = Numbered {
             batch,
             folder: own.batch.map(|(_, folder)| folder.to_owned()),
-            columns: columns.map(|column| column.name.clone()).collect(),
+            columns: columns.map(|column| (column.name.clone(), column.r#type)).collect(),
+            history: table.history,
+            deletes: table.deletes,
+            started: session.started,
             after: after.collect::<Result<_>>()?,
             supersedes: own.supersedes,
             recounts: own.recounts,

@@ -1,7 +1,7 @@
 //! The writing half of a repair. It goes through the same stages, guards and swap as a sync.
 
 use super::commit::Merge;
-use super::{Accept, Audit, Levers, Link, Run, State, checks};
+use super::{Accept, Audit, Levers, Link, Run, State, checks, makes};
 use crate::config::Deletes;
 use crate::diagnostic::{Error, Result};
 use crate::extract::Batch;
@@ -99,6 +99,12 @@ impl<'a> Rewriter<'a> {
             let state = &mut self.run.state;
             let mut position = state.position.clone();
             change(&mut position);
+            // A sync into Snowflake cannot count the rows, so this is where it is seen.
+            if let Some(scrubbed) =
+                makes::scrubbed(self.run.table, &position).filter(|_| state.actual_rows == state.live_rows)
+            {
+                position = scrubbed;
+            }
             let table_rows = state.actual_rows + state.shortfall().saturating_sub(shortfall);
             let unchanged = (&position, table_rows) == (&state.position, state.table_rows);
             if unchanged || state.move_to(self.run.session, position, table_rows)? {

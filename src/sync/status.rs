@@ -90,18 +90,17 @@ pub fn waiting(session: &Session, reconciles: bool) -> Option<Summary> {
 /// It writes nothing, and so needs no more than the right to read.
 pub fn status(session: &Session) -> Result<Status> {
     let table = &session.job.spec.table;
-    let (mut state, mut manifests) = (State::existing(session)?, None);
-    if let Some((outbox, written)) = session.outbox.as_ref().zip(state.clone()) {
-        let applied = Applied::read(session)?;
-        let mut counted = applied.counted(written);
-        if applied.sequence < counted.version {
-            let last = outbox.manifest(&table.name, applied.sequence)?.unwrap_or_default();
-            counted.position.synced_through = last.position()?.synced_through;
+    let applied = session.outbox.as_ref().map(|_| Applied::read(session)).transpose()?;
+    let (mut state, mut manifests, mut pending_since) = (State::existing(session)?, None, None);
+    if let (Some(outbox), Some(applied), Some(state)) = (&session.outbox, &applied, &mut state) {
+        applied.check(state.version)?;
+        *state = applied.counted(state.clone());
+        if let Some(next) = outbox.manifest(&table.name, applied.sequence + 1)? {
+            (state.position.synced_through, pending_since) = (next.synced_before, Some(next.committed / 1000));
         }
-        let lost = checks::none_lost(table, &counted, &Levers::default()).err();
-        let problem = applied.problem.or(lost.map(|error| format!("{}: {}", error.code, error.message)));
-        manifests = Some(Manifests { written: counted.version, applied: applied.sequence, problem });
-        state = Some(counted);
+        let lost = checks::none_lost(table, state, &Levers::default()).err();
+        let problem = applied.problem.clone().or(lost.map(|error| format!("{}: {}", error.code, error.message)));
+        manifests = Some(Manifests { written: state.version, applied: applied.sequence, problem });
     }
     let last_run = audit::last_run(session)?.map(|row| -> Result<LastRun> {
         let text = |column| row.text(column).map(str::to_owned);
@@ -125,21 +124,21 @@ pub fn status(session: &Session) -> Result<Status> {
     let lag_seconds = position.synced_through.and_then(since);
     let stale = match (&position.origin, &position.backfill) {
         _ if manifests.as_ref().is_some_and(|own| own.problem.is_some()) => true,
+        _ if pending_since.and_then(since) > Some(session.job.spec.stale_seconds) => true,
         (None, _) if last_run.is_some() => true,
-        (None, _) if manifests.is_some() => false,
         // No one has started it, though it may have taken the place of a table that was loaded.
         (None, _) => {
-            let live = session.bigquery.table(&session.job.spec.warehouse.dataset, &table.name)?.unwrap_or_default();
-            let created = live["creationTime"].as_str().and_then(|time| time.parse::<i64>().ok());
+            let created = match applied {
+                Some(applied) => Some(applied.deployed),
+                None => (session.bigquery.table(&session.job.spec.warehouse.dataset, &table.name)?)
+                    .and_then(|live| live["creationTime"].as_str()?.parse::<i64>().ok()),
+            };
             created.is_some_and(|created| {
                 (runtime::now_millis() - created) / 1000 > UNSTARTED_SECONDS.max(session.job.spec.stale_seconds as i64)
             })
         }
         // A first backfill takes as long as it takes, while it gets on.
         (_, Some(_)) if lag_seconds.is_none() => {
-            state.as_ref().and_then(|state| since(state.updated / 1000)) > Some(session.job.spec.stale_seconds)
-        }
-        (_, None) if lag_seconds.is_none() && manifests.is_some() => {
             state.as_ref().and_then(|state| since(state.updated / 1000)) > Some(session.job.spec.stale_seconds)
         }
         (_, None) if table.sync.mode == SyncMode::Once => false,

@@ -32,11 +32,20 @@ fn manifests_are_applied_once_and_in_sequence_however_they_arrive() {
         (&status["manifests"], &status["synced_through"]),
         (&json!({ "written": last, "applied": 1, "problem": null }), &Value::Null)
     );
+    let key = "manifests/things/000000000002.json";
+    let second = account.object(key, None);
+    let mut old: Value = serde_json::from_str(&second).unwrap();
+    old["committed"] = json!(1);
+    account.object(key, Some(&old.to_string()));
+    project.run(&["status", "things", "--check"]).exits(1).says("has the pipe look again");
+    account.object(key, Some(&second));
     assert_eq!(account.sweep(), json!({ "ETL_SWEEP": "done", "ETL_LOAD": "3 pending" }));
 
     let late = Vec::from_iter((2..last - 1).rev().chain([2]).map(|sequence| ("things", sequence)));
     assert_eq!((account.arrive(&late), statuses()), (json!("1 pending"), json!([["new"]])));
-    assert_eq!(account.arrive(&[("things", last - 1)]), "0 pending");
+    // The pipe never brings this one.
+    account.query("UPDATE #.etl_manifest_ledger SET arrived_at = '2020-01-01'");
+    assert_eq!([account.sweep()["ETL_LOAD"].take(), account.arrive(&[])], ["1 pending", "0 pending"]);
     assert_eq!(account.arrive(&[("things", last - 1), ("things", 2)]), "0 pending");
     assert_eq!((statuses(), account.sweep()), (json!([["new"], ["sent"], ["lost"]]), json!({})));
     assert_eq!(
@@ -46,7 +55,7 @@ fn manifests_are_applied_once_and_in_sequence_however_they_arrive() {
         json!([
             ["activate", "duplicate", 2],
             ["activate", "empty", last - 3],
-            ["activate", "waiting", 3],
+            ["activate", "waiting", 4],
             ["apply", "applied", 3],
             ["copy", "loaded", 3]
         ])
@@ -89,6 +98,15 @@ fn a_wrong_count_stops_the_table_and_its_dependants_and_loses_nothing() {
     assert_eq!((account.load(), counts()), (json!("0 pending"), json!([[2, 2, 2]])));
     project.run(&["status", "--check"]).ok();
 
+    let first = "manifests/apart/000000000001.json";
+    account.object(first, Some(&account.object(first, None).replace("\"commit\": \"", "\"commit\": \"other")));
+    assert!(account.arrive(&[("apart", 1)]).as_str().unwrap().contains("sequence-reused"));
+    project.run(&["sync", "apart", "--restart", "--accept", "unapplied"]).ok();
+    assert_eq!((account.load(), account.keys("parts/")), (json!("0 pending"), vec![]));
+
+    // A table that was dropped by hand holds up no other.
+    project.run(&["sync", "apart", "--restart"]).ok();
+    account.query("DROP TABLE #.landing_apart");
     wait(source.collection("things").delete_many(doc! {}));
     project.run(&["sync", "things"]).ok();
     assert!(account.load().as_str().unwrap().contains("mass-delete: 2 of the table's 2 rows"));

@@ -19,8 +19,12 @@ const AWS: &str = "provider \"aws\" {
 }";
 
 #[test]
-fn the_aws_modules_and_the_snowflake_example_plan_with_the_real_provider() {
+fn the_aws_modules_pass_the_same() {
     check_modules(&["aws", "aws_bootstrap"], &format!("provider \"google\" {{}}\n\n{AWS}"));
+}
+
+#[test]
+fn the_snowflake_example_plans_with_the_aws_provider() {
     let project = Project::example("snowflake");
     let [dev, bootstrap] = ["dev", "dev/bootstrap"].map(|folder| {
         let root = Root::validated("terraform", &project, folder);
@@ -33,7 +37,7 @@ fn the_aws_modules_and_the_snowflake_example_plan_with_the_real_provider() {
             .as_object()
             .unwrap()
             .keys()
-            .any(|address| address.contains("bigquery") || address.contains("project_iam"))
+            .any(|address| address.contains("bigquery") || address.contains("job_user"))
     );
     let (control, setup) =
         (project.read("generated/dev/snowflake/control.sql"), project.read("generated/dev/bootstrap/snowflake.sql"));

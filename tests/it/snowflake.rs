@@ -211,7 +211,7 @@ fn deploy_keeps_what_is_on_its_way_and_alters_a_table_only_as_the_plan_says() {
     edit("sync = ", "columns.copy = \"n\"\ncolumns.n = \"n\"\nsync = ");
     assert_eq!(plan(0), ["needs-backfill column-added:things:copy"]);
     project.run(&["sync"]).ok();
-    assert!(account.load().as_str().unwrap().contains("the table lacks copy"));
+    assert!(account.load().as_str().unwrap().contains("not-deployed"));
     project.run(&["deploy"]).ok().says("copy");
     assert_eq!(account.sweep()["ETL_LOAD"], "0 pending");
     assert_eq!(account.query("SELECT SUM(copy)::INTEGER FROM @.things_view"), json!([[6]]));
@@ -229,6 +229,19 @@ fn deploy_keeps_what_is_on_its_way_and_alters_a_table_only_as_the_plan_says() {
         (account.load(), account.query("SELECT COUNT(*) FROM @.things_view")),
         (json!("0 pending"), json!([[5]]))
     );
+
+    // No manifest is applied under other modes or types than it was written for.
+    for (old, new, problem) in [
+        ("columns.n = \"n\"", "columns.n = \"n\"\nhistory = \"scd2\"", "not-deployed"),
+        ("columns.n = \"n\"", "columns.n = { path = \"n\", type = \"FLOAT64\" }", "another type for n"),
+    ] {
+        edit(old, new);
+        project.run(&["sync"]).ok();
+        assert!(account.load().as_str().unwrap().contains(problem));
+        project.run(&["deploy"]);
+        account.sweep();
+    }
+    assert_eq!(account.query("SELECT COUNT(_valid_from), MAX(n) FROM @.things"), json!([[5, 4]]));
 
     edit("myorg-myaccount", "own-account");
     edit("000000000000", "123456789012");

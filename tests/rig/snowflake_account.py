@@ -53,11 +53,8 @@ class Account:
             self.native(f"CREATE VIEW {name} AS SELECT * FROM {table} WHERE rowid >= (SELECT N FROM {name}_OFFSET)")
 
     def create_pipe(self, name, table, stage, prefix):
-        own = SimpleNamespace(table=table, bucket=self.stages[plain(stage)], prefix=prefix, loaded=set(), refreshes=0)
+        own = SimpleNamespace(table=table, bucket=self.stages[plain(stage)], prefix=prefix, loaded=set())
         self.pipes.setdefault(plain(name), own)
-
-    def refresh(self, name):
-        self.pipes[plain(name)].refreshes += 1
 
     def create_procedure(self, name, handler, source):
         module = {"__name__": __name__}
@@ -78,11 +75,16 @@ class Account:
         for key in self.keys(self.stages[plain(stage)], prefix):
             self.s3.delete_object(Bucket=self.stages[plain(stage)], Key=key)
 
+    def fetch(self, table, files):
+        self.load(plain(table).partition(".")[0], re.findall(r"'manifests/(.+?)'", files))
+
     OWN = (
+        (rf"COPY INTO {NAME} \(MANIFEST, FILE_NAME\).*FILES = \((.*?)\).*FORCE = TRUE", fetch),
+        (r"GRANT .*", lambda self: None),
         (rf"CREATE STAGE IF NOT EXISTS {NAME}\s.* URL = 's3://(.+)/'", create_stage),
         (rf"CREATE STREAM IF NOT EXISTS {NAME} ON TABLE {NAME} APPEND_ONLY = TRUE", create_stream),
         (rf"CREATE PIPE IF NOT EXISTS {NAME}\s.*COPY INTO {NAME} .* FROM @{NAME}/(\w+/)\).*", create_pipe),
-        (rf"ALTER PIPE {NAME} REFRESH", refresh),
+        (r"ALTER PIPE \S+ REFRESH", lambda self: None),
         (rf"CREATE OR REPLACE PROCEDURE {NAME}\(.*?HANDLER = '(\w+)'.*?\$\$(.*)\$\$", create_procedure),
         (rf"CREATE OR ALTER TASK {NAME}\s(?:.*(SCHEDULE))?.*SYSTEM\$STREAM_HAS_DATA\('{NAME}'\)\sAS (.*)", create_task),
         (rf"ALTER TASK (?:IF EXISTS )?{NAME} (SUSPEND|RESUME)", switch_task),

@@ -1,6 +1,8 @@
 """A connection to fakesnow that also knows the functions and the escapes that Alluvia's SQL has."""
 
 import re
+from functools import partialmethod
+from unittest import mock
 
 import fakesnow.cursor
 import fakesnow.variables
@@ -10,7 +12,8 @@ from sqlglot import exp
 
 NUMBERS = "('BIGINT', 'UBIGINT', 'DOUBLE')"
 MACROS = {
-    "GET(v, k)": "CASE WHEN json_type(v) = 'OBJECT' THEN json_extract(v, '/' || replace(replace(k, '~', '~0'), '/', '~1')) END",
+    "GET(v, k)": """CASE WHEN json_type(v) = 'OBJECT'
+        THEN json_extract(v, '/' || replace(replace(k, '~', '~0'), '/', '~1')) END""",
     "AS_VARCHAR(v)": "CASE WHEN json_type(v) = 'VARCHAR' THEN v ->> '$' END",
     "AS_INTEGER(v)": "CASE WHEN json_type(v) IN ('BIGINT', 'UBIGINT') THEN v::BIGINT END",
     "AS_BOOLEAN(v)": "CASE WHEN json_type(v) = 'BOOLEAN' THEN v::BOOLEAN END",
@@ -38,7 +41,8 @@ def respelled(sql):
     def character(escape):
         return chr(int(escape[1], 16)) if escape[1] else escape[0]
 
-    pieces = LITERAL.split(sql)
+    # DuckDB does as these say anyway.
+    pieces = LITERAL.split(re.sub(r"DEFAULT_DDL_COLLATION = ''| NULL_IF = \(\)|(?<=TRUNCATE TABLE) IF EXISTS", "", sql))
     pieces[::2] = [re.sub(r"BINARY\(\d+\)", "BINARY", CALLS.sub(r"SF_\1(", own)) for own in pieces[::2]]
     pieces[1::2] = ["" if own[0] == "-" else re.sub(r"\\(?:u(\w{4})|.)", character, own) for own in pieces[1::2]]
     return "".join(pieces)
@@ -46,9 +50,14 @@ def respelled(sql):
 
 def connect(s3):
     transform = fakesnow.cursor.FakeSnowflakeCursor._transform
-    fakesnow.cursor.FakeSnowflakeCursor._transform = lambda self, sql, params: transform(
-        self, sql.transform(subscript), params
-    )
+
+    def translate(self, sql, params):
+        sql = sql.transform(subscript)
+        # Its seventy passes would each copy the statement, which takes most of the time.
+        with mock.patch.object(exp.Expression, "transform", partialmethod(exp.Expression.transform, copy=False)):
+            return transform(self, sql, params)
+
+    fakesnow.cursor.FakeSnowflakeCursor._transform = translate
     # It would take the `$date` in a string for a variable.
     fakesnow.variables.Variables.inline_variables = lambda self, sql: sql
     snowflake.connector.paramstyle = "qmark"

@@ -224,7 +224,7 @@ alluvia:deploy:dev:
     - if: $CI_COMMIT_BRANCH == $CI_DEFAULT_BRANCH && $CI_PIPELINE_SOURCE != "schedule"
   id_tokens:
     ALLUVIA_SNOWFLAKE_TOKEN:
-      aud: "https://myorg-myaccount.snowflakecomputing.com/alluvia-dev-sales"
+      aud: "https://myorg-myaccount.snowflakecomputing.com"
   environment:
     name: "dev"
   resource_group: "alluvia-dev"

@@ -90,6 +90,11 @@ fn settings(table: &Table, names: &Names) -> Vec<(&'static str, String)> {
         ("KEY_COLUMNS", listed(Column::is_key)),
         ("VARIANT_COLUMNS", listed(|column| column.r#type == ColumnType::Json)),
         ("ALL_COLUMNS", listed(is_in_parts)),
+        (
+            "COLUMN_TYPES",
+            Vec::from_iter(table.columns.iter().filter(|own| is_in_parts(own)).map(|own| own.r#type.to_string()))
+                .join(","),
+        ),
         ("REFERS_TO", Vec::from_iter(table.references.iter().map(|name| &**name)).join(",")),
     ];
     let order = ("LOAD_ORDER", table.depth.to_string());
@@ -159,7 +164,7 @@ pub fn shared_files(environment: &Environment, snowflake: &Snowflake) -> [(&'sta
     .map(|(path, name)| (path, template::render(&format!("snowflake/{name}.sql"), &context)))
 }
 
-/// That of the pipeline's tokens. It also tells Snowflake's users apart, where one branch deploys several environments.
+/// That of the pipeline's tokens.
 pub fn audience(snowflake: &Snowflake) -> String {
-    format!("https://{}.snowflakecomputing.com/{}", snowflake.account, snowflake.stem)
+    format!("https://{}.snowflakecomputing.com", snowflake.account)
 }

@@ -55,8 +55,9 @@ fn scalar(variant: &str, Leaf { r#type, kinds }: &Leaf, payload: Payload) -> Str
             format!("CASE WHEN {millis} BETWEEN {first} AND {last}\n  THEN TO_TIMESTAMP_LTZ({millis}, 3) END");
         vec![cast(text(&["$date"]), ColumnType::Timestamp), counted]
     };
-    // Snowflake would take a string of digits for a time too.
-    let spelled = || cast(format!("REGEXP_SUBSTR({}, '^[0-9]{{4}}-.*')", text(&[])), *r#type);
+    // Snowflake would take digits for a time too, and one without a zone in the reader's.
+    let form = if *r#type == ColumnType::Date { "[0-9]{2}-[0-9]{2}" } else { ".*([Zz]|[+-][0-9]{2}:[0-9]{2})" };
+    let spelled = || cast(format!("REGEXP_SUBSTR({}, '^[0-9]{{4}}-{form}$')", text(&[])), *r#type);
     let mut ways = Vec::new();
     match r#type {
         ColumnType::Json => ways.push(variant.to_owned()),

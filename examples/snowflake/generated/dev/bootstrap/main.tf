@@ -119,5 +119,5 @@ module "aws_bootstrap" {
 
 output "snowflake_sql" {
   description = "For an administrator to run in Snowflake once. Its last statement gives `iam_user`."
-  value       = templatefile("${path.module}/snowflake.sql", { issuer = var.gitlab_url, subject = module.aws_bootstrap.subject })
+  value       = templatefile("${path.module}/snowflake.sql", { project = var.gitlab_project_id, issuer = var.gitlab_url, subject = module.aws_bootstrap.subject })
 }

@@ -23,7 +23,7 @@ spec:
               args: ["reconcile", "--scheduled", "--level", "rows"]
               env:
                 - name: ALLUVIA_SPEC
-                  value: "gs://my-project-sales-alluvia-specs/customers/46ca105b363944929ae5eab4dfc2ad686aa9f82c4c7bbf90b8899b48ea477bcb/job.json"
+                  value: "gs://my-project-sales-alluvia-specs/customers/fb6a4b7f2e505d8e24b5bd20121d44b851850a893e9fd0785420de1efdaca1f9/job.json"
                 - name: "MONGODB_URI"
                   valueFrom:
                     secretKeyRef:

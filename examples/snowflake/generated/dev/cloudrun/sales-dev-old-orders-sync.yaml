@@ -23,7 +23,7 @@ spec:
               args: ["sync", "--scheduled"]
               env:
                 - name: ALLUVIA_SPEC
-                  value: "gs://my-project-sales-alluvia-specs/old_orders/079e289a00705a6e75bd74412d6b10158363d32275fbaf5916207ead402f1c8a/job.json"
+                  value: "gs://my-project-sales-alluvia-specs/old_orders/3007d9c4bc95e8c62ad301f4588443f9cadd438320c3fbd5620bbaedbc5a900b/job.json"
                 - name: "MYSQL_URI"
                   valueFrom:
                     secretKeyRef:

@@ -23,7 +23,7 @@ spec:
               args: ["sync", "--scheduled"]
               env:
                 - name: ALLUVIA_SPEC
-                  value: "gs://my-project-sales-alluvia-specs/order_lines/677db34492b961098280f2d4cacb70b537d9d920cb71b9bc0bd1168cb83f3888/job.json"
+                  value: "gs://my-project-sales-alluvia-specs/order_lines/fd0a71807eb2b98e828f824dd95821fb0bf7deebff55cfd0c062ff2048bedb0d/job.json"
                 - name: "MYSQL_URI"
                   valueFrom:
                     secretKeyRef:

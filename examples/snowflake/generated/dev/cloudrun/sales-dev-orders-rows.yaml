@@ -23,7 +23,7 @@ spec:
               args: ["reconcile", "--scheduled", "--level", "rows", "--repair"]
               env:
                 - name: ALLUVIA_SPEC
-                  value: "gs://my-project-sales-alluvia-specs/orders/b369eb433cb9eb06baeb91e74e265413e88e3741b0f9902f7802a71c40099a63/job.json"
+                  value: "gs://my-project-sales-alluvia-specs/orders/4b7ebf0fb0a6a4545085b918934e562624766ebc2aad38b209bdab2d9bbb6123/job.json"
                 - name: "MONGODB_URI"
                   valueFrom:
                     secretKeyRef:

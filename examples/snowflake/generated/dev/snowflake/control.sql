@@ -27,7 +27,7 @@ FROM (SELECT $1, METADATA$FILENAME FROM @"ANALYTICS"."SALES_ALLUVIA".SOURCE_EXTR
 FILE_FORMAT = (TYPE = JSON);
 
 -- name: config
--- `deploy` writes the columns down to LOAD_ORDER, and the procedure the rest. A list has commas between its names.
+-- `deploy` writes the columns down to DEPLOYED_MILLIS, and the procedure the rest. A list has commas between its names.
 CREATE TABLE IF NOT EXISTS "ANALYTICS"."SALES_ALLUVIA".ETL_INGEST_CONFIG (
   TABLE_NAME VARCHAR NOT NULL,
   TARGET_TABLE VARCHAR NOT NULL,
@@ -37,9 +37,10 @@ CREATE TABLE IF NOT EXISTS "ANALYTICS"."SALES_ALLUVIA".ETL_INGEST_CONFIG (
   KEY_COLUMNS VARCHAR NOT NULL,
   VARIANT_COLUMNS VARCHAR NOT NULL,
   ALL_COLUMNS VARCHAR NOT NULL,
-  DROPPED_COLUMNS VARCHAR NOT NULL,
+  COLUMN_TYPES VARCHAR NOT NULL,
   REFERS_TO VARCHAR NOT NULL,
   LOAD_ORDER INTEGER NOT NULL,
+  DEPLOYED_MILLIS BIGINT NOT NULL,
   IS_ACTIVE BOOLEAN NOT NULL,
   APPLIED_SEQUENCE BIGINT NOT NULL,
   TABLE_ROWS BIGINT NOT NULL,
@@ -47,7 +48,7 @@ CREATE TABLE IF NOT EXISTS "ANALYTICS"."SALES_ALLUVIA".ETL_INGEST_CONFIG (
 );
 
 -- name: ledger
--- STATUS is pending; applied, and cleared once its parts are removed; duplicate; superseded; or foreign, for no manifest.
+-- STATUS is pending; applied or superseded, and then cleared or dropped once its parts are removed; duplicate; or foreign.
 CREATE TABLE IF NOT EXISTS "ANALYTICS"."SALES_ALLUVIA".ETL_MANIFEST_LEDGER (
   TABLE_NAME VARCHAR,
   SEQUENCE_NUMBER BIGINT,
@@ -95,7 +96,8 @@ CREATE TRANSIENT TABLE IF NOT EXISTS "ANALYTICS"."SALES_ALLUVIA".ETL_CHANGES (
   ACTION VARCHAR,
   OLD_ROWS BIGINT,
   SINCE TIMESTAMP_LTZ(6)
-);
+)
+DEFAULT_DDL_COLLATION = '';
 
 -- name: retry
 -- Its stream has data while a manifest is pending, or a run has not come to its end.

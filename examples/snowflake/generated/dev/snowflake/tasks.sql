@@ -2,6 +2,10 @@
 -- The master procedure, and what starts it. `alluvia deploy` runs each statement, after all else.
 -- A task's condition is tested without a warehouse. Only ETL_LOAD calls the procedure, so no two runs overlap.
 
+-- name: readers
+-- A view that copies its grants takes no future ones.
+GRANT SELECT ON ALL VIEWS IN SCHEMA "ANALYTICS"."SALES" TO ROLE "ALLUVIA_DEV_SALES_READER";
+
 -- name: procedure
 CREATE OR REPLACE PROCEDURE "ANALYTICS"."SALES_ALLUVIA".ETL_MASTER(WORK_SCHEMA VARCHAR)
   RETURNS VARCHAR
@@ -13,8 +17,8 @@ CREATE OR REPLACE PROCEDURE "ANALYTICS"."SALES_ALLUVIA".ETL_MASTER(WORK_SCHEMA V
 AS $$
 """The handler of ETL_MASTER, which applies every table's manifests as ETL_INGEST_CONFIG says.
 
-A round has four stages: activate, copy, apply and clean up. Rounds go on until nothing more can be applied. A manifest's
-rows and its place in the sequence are committed together, so a run may end anywhere, and the next one does the rest.
+A round has four stages: activate, copy, apply and clean up. Rounds go on until nothing more can be applied. A
+manifest's rows and its number are committed together, so a run may end anywhere, and the next one does the rest.
 """
 
 import json
@@ -26,6 +30,8 @@ from typing import Any, Protocol
 
 MANIFEST_VERSION = 1
 FILES_PER_COPY = 1000
+# A manifest that is missing for this long is fetched without the pipe.
+PIPE_MINUTES = 10
 
 Manifest = dict[str, Any]
 
@@ -56,10 +62,11 @@ class Table:
     key: list[str]
     variants: list[str]
     columns: list[str]
-    dropped: list[str]
+    types: list[str]
     references: list[str]
     applied: int
     active: bool
+    deployed: int
 
 
 def name(column: str) -> str:
@@ -72,6 +79,16 @@ def literal(text: str) -> str:
 
 def moment(microseconds: int) -> str:
     return f"TO_TIMESTAMP_LTZ({int(microseconds)}, 6)"
+
+
+def check_shape(table: Table, manifest: Manifest) -> None:
+    """The job has its new spec before the deploy has run. A run that began before the deploy may have an older one."""
+    own = dict(zip(table.columns, table.types, strict=True))
+    if retyped := [column for column, kind in manifest["columns"].items() if own.get(column, kind) != kind]:
+        raise Stop(f"table-mismatch: the table has another type for {', '.join(retyped)}")
+    is_same = (own, table.history, table.deletes) == (manifest["columns"], manifest["history"], manifest["deletes"])
+    if not is_same and manifest["started"] > table.deployed:
+        raise Stop("not-deployed: the job has other columns or modes than the table; run `alluvia deploy`")
 
 
 class Database:
@@ -117,9 +134,7 @@ class Merge:
 
     def run(self) -> dict[str, int]:
         """Returns how many documents had each action."""
-        self.agree(
-            "the landing table", self.sql.number(f"SELECT COUNT(*) FROM {self.table.landing}"), self.manifest["rows"]
-        )
+        self.count_landed()
         self.decide()
         if self.how["distinct"] and self.sql.number(f"SELECT COUNT(*) FROM {self.changes}") != self.manifest["rows"]:
             raise Stop("repeated-id: two documents have the same `_id`, and would be one row")
@@ -129,7 +144,13 @@ class Merge:
         documents, old_rows = ({str(row[0]): int(row[place]) for row in counted} for place in (1, 2))
         self.end_rows(old_rows)
         self.insert(sum(documents.get(action, 0) for action in ("insert", "update", "version")))
+        # Each statement sees what others have committed, and a second run would begin with a TRUNCATE.
+        self.count_landed()
         return documents
+
+    def count_landed(self) -> None:
+        landed = self.sql.number(f"SELECT COUNT(*) FROM {self.table.landing}")
+        self.agree("the landing table", landed, self.manifest["rows"])
 
     def agree(self, what: str, found: int, expected: int) -> None:
         if found != expected:
@@ -137,7 +158,7 @@ class Merge:
 
     def decide(self) -> None:
         table = self.table
-        # The first half of a row's hash is the document's alone. A row that is only made in a new way is no new version.
+        # The first half of a row's hash is the document's alone. A row made in a new way is no new version.
         same_document = "MAX(LEFT(t._ROW_HASH, 16)) = LEFT(s._ROW_HASH, 16)"
         is_fresh = f"MIN(t._LOADED_AT) >= {self.stale_before}"
         deletable = {"soft": "COUNT(t._ID) > COUNT(t._DELETED_AT)", "hard": "COUNT(t._ID) > 0", "ignore": "FALSE"}
@@ -236,13 +257,15 @@ class Ingest:
         self.pending: dict[str, list[Manifest]] = {}
         # By table: why it goes no further in this run.
         self.stopped: dict[str, str] = {}
+        # What could not be cleaned up. It holds no table up.
+        self.untidy: list[str] = []
 
     def run(self) -> str:
         retry = self.sql.own("ETL_RETRY")
         # Whatever becomes of this run, the sweep starts another, until one ends with nothing pending.
         self.sql(f"INSERT INTO {retry} (EXECUTION) VALUES (?)", self.id)
-        self.clean_up()
         self.drain()
+        self.clean_up()
         while self.activate():
             self.copy()
             self.apply()
@@ -252,24 +275,22 @@ class Ingest:
             self.sql(f"INSERT INTO {retry} (EXECUTION) SELECT EXECUTION FROM {retry}_STREAM WHERE 0 = 1")
             if waiting:
                 self.sql(f"INSERT INTO {retry} (EXECUTION) VALUES (?)", self.id)
-        if self.stopped:
-            raise RuntimeError("; ".join(f"{table}: {problem}" for table, problem in self.stopped.items()))
+        if problems := [f"{table}: {problem}" for table, problem in self.stopped.items()] + self.untidy:
+            raise RuntimeError("; ".join(problems))
         return f"{waiting} pending"
 
     def tables(self) -> list[Table]:
         """Dimensions come before the facts that refer to them."""
         rows = self.sql(
             f"""SELECT TABLE_NAME, TARGET_TABLE, LANDING_TABLE, HISTORY, DELETES, KEY_COLUMNS, VARIANT_COLUMNS,
-              ALL_COLUMNS, DROPPED_COLUMNS, REFERS_TO, APPLIED_SEQUENCE, IS_ACTIVE
+              ALL_COLUMNS, COLUMN_TYPES, REFERS_TO, APPLIED_SEQUENCE, IS_ACTIVE, DEPLOYED_MILLIS
             FROM {self.config} ORDER BY LOAD_ORDER, TABLE_NAME"""
         )
         tables = []
         for row in rows:
-            key, variants, columns, dropped, references = (
-                [own for own in text.split(",") if own] for text in row[5:10]
-            )
-            own = (row[0], row[1], row[2], row[3], row[4])
-            tables.append(Table(*own, key, variants, columns, dropped, references, int(row[10]), bool(row[11])))
+            key, variants, columns, types, references = (list(filter(None, text.split(","))) for text in row[5:10])
+            own, state = (row[0], row[1], row[2], row[3], row[4]), (int(row[10]), bool(row[11]), int(row[12]))
+            tables.append(Table(*own, key, variants, columns, types, references, *state))
         return tables
 
     def audit(self, manifest: Manifest, stage: str, outcome: str, message: str = "", **counts: int) -> None:
@@ -298,8 +319,8 @@ class Ingest:
         """One statement reads the stream and writes the ledger, so a manifest is always in one of the two."""
         self.sql(
             f"""INSERT INTO {self.ledger} (TABLE_NAME, SEQUENCE_NUMBER, COMMIT_ID, MANIFEST, STATUS, ARRIVED_AT)
-            SELECT AS_VARCHAR(i.MANIFEST['table']), AS_INTEGER(i.MANIFEST['sequence']), AS_VARCHAR(i.MANIFEST['commit']),
-              TO_JSON(OBJECT_DELETE(AS_OBJECT(i.MANIFEST), 'position')),
+            SELECT AS_VARCHAR(i.MANIFEST['table']), AS_INTEGER(i.MANIFEST['sequence']),
+              AS_VARCHAR(i.MANIFEST['commit']), TO_JSON(OBJECT_DELETE(AS_OBJECT(i.MANIFEST), 'position')),
               IFF(AS_VARCHAR(i.MANIFEST['commit']) IS NULL, 'foreign', 'pending'), CURRENT_TIMESTAMP()
             FROM {self.sql.own("SOURCE_EXTRACT_STREAM")} AS i
             WHERE i.MANIFEST IS NOT NULL"""
@@ -314,7 +335,11 @@ class Ingest:
         reached: dict[str, int] = {}
         any_active = False
         for table in self.tables():
-            manifest = None if table.name in self.stopped else self.next_with_work(table)
+            manifest = None
+            try:
+                manifest = None if table.name in self.stopped else self.next_with_work(table)
+            except Exception as error:
+                self.stop(self.pending[table.name][0], "activate", str(error))
             reached[table.name] = table.applied
             if manifest and self.may_go(table, manifest, reached, "activate"):
                 self.sql(f"UPDATE {self.config} SET IS_ACTIVE = TRUE WHERE TABLE_NAME = ?", table.name)
@@ -328,16 +353,15 @@ class Ingest:
         while queue:
             manifest = queue[0]
             if manifest["version"] > MANIFEST_VERSION:
-                self.stop(manifest, "activate", "newer-format: a later Alluvia wrote it; run that one's `deploy`")
-                return None
+                raise Stop("newer-format: a later Alluvia wrote it; run that one's `deploy`")
             if manifest["sequence"] <= table.applied or manifest["sequence"] < restart:
-                if not self.pass_over(manifest):
-                    return None
+                self.pass_over(manifest, manifest["sequence"] < restart)
             elif manifest["sequence"] not in (table.applied + 1, restart):
                 return None
-            elif manifest["rows"] or manifest["merge"]["complete"]:
-                return manifest
             else:
+                check_shape(table, manifest)
+                if manifest["rows"] or manifest["merge"]["complete"]:
+                    return manifest
                 with self.sql.transaction():
                     self.begin_versions(table)
                     self.advance(table, manifest, 0)
@@ -345,20 +369,19 @@ class Ingest:
             queue.pop(0)
         return None
 
-    def pass_over(self, manifest: Manifest) -> bool:
+    def pass_over(self, manifest: Manifest, is_superseded: bool) -> None:
         applied = self.sql(
             f"""SELECT DISTINCT COMMIT_ID FROM {self.ledger}
             WHERE TABLE_NAME = ? AND SEQUENCE_NUMBER = ? AND STATUS IN ('applied', 'cleared')""",
             *(manifest["table"], manifest["sequence"]),
         )
-        if any(row[0] != manifest["commit"] for row in applied):
-            self.stop(manifest, "activate", "sequence-reused: another manifest was applied under this number")
-            return False
-        outcome = "duplicate" if applied else "superseded"
+        is_duplicate = any(row[0] == manifest["commit"] for row in applied)
+        if applied and not is_duplicate and not is_superseded:
+            raise Stop("sequence-reused: another manifest was applied under this number")
+        outcome = "duplicate" if is_duplicate else "superseded"
         with self.sql.transaction():
             self.mark(manifest, outcome)
             self.audit(manifest, "activate", outcome)
-        return True
 
     def may_go(self, table: Table, manifest: Manifest, reached: dict[str, int], stage: str) -> bool:
         """A fact follows the manifests that its dimensions had when it was written."""
@@ -379,16 +402,15 @@ class Ingest:
                     self.stop(manifest, "copy", str(error))
 
     def copy_parts(self, table: Table, manifest: Manifest) -> int:
-        if unknown := set(manifest["columns"]) - {*table.columns, *table.dropped}:
-            raise Stop(f"not-deployed: the table lacks {', '.join(sorted(unknown))}; run `alluvia deploy`")
+        self.sql(f"TRUNCATE TABLE {table.landing}")
         expected = {f"{manifest['folder']}/{part['path']}": part["rows"] for part in manifest["parts"]}
         paths, loaded = list(expected), {}
         for start in range(0, len(paths), FILES_PER_COPY):
             some = paths[start : start + FILES_PER_COPY]
-            # The manifest says what has been loaded, and not COPY's own history.
+            # The manifest says what has been loaded, and not COPY's own history. NULL_IF is `\N` by default.
             copied = self.sql(
                 f"""COPY INTO {table.landing} FROM @{self.stage} FILES = ({", ".join(map(literal, some))})
-                FILE_FORMAT = (TYPE = PARQUET USE_LOGICAL_TYPE = TRUE BINARY_AS_TEXT = FALSE)
+                FILE_FORMAT = (TYPE = PARQUET USE_LOGICAL_TYPE = TRUE BINARY_AS_TEXT = FALSE NULL_IF = ())
                 MATCH_BY_COLUMN_NAME = CASE_INSENSITIVE ON_ERROR = ABORT_STATEMENT FORCE = TRUE"""
             )
             rows = {str(row[0]).rpartition("/")[2]: int(row[3]) for row in copied if len(row) > 3}
@@ -464,29 +486,41 @@ class Ingest:
         self.mark(manifest, "applied")
         table.applied = manifest["sequence"]
 
+    def tidy(self, statement: str) -> bool:
+        try:
+            self.sql(statement)
+        except Exception as error:
+            self.untidy.append(f"{statement}: {error}")
+            return False
+        return True
+
     def clean_up(self) -> None:
-        """Stage 4. The flags are reset last, so a landing table that may have rows is always flagged."""
+        """Stage 4."""
         active = [table for table in self.tables() if table.active]
         for table in active:
-            self.sql(f"TRUNCATE TABLE {table.landing}")
+            self.tidy(f"TRUNCATE TABLE IF EXISTS {table.landing}")
         if active:
             self.sql(f"DELETE FROM {self.sql.own('ETL_CHANGES')}")
             self.sql(f"UPDATE {self.config} SET IS_ACTIVE = FALSE WHERE IS_ACTIVE")
-        self.remove_parts()
-
-    def remove_parts(self) -> None:
-        finished = self.sql(f"SELECT DISTINCT MANIFEST FROM {self.ledger} WHERE STATUS = 'applied'")
-        for manifest in (json.loads(row[0]) for row in finished):
-            if manifest["folder"]:
-                self.sql("REMOVE " + literal(f"@{self.stage}/{manifest['folder']}/"))
-        if finished:
-            self.sql(f"UPDATE {self.ledger} SET STATUS = 'cleared' WHERE STATUS = 'applied'")
+        finished = "STATUS IN ('applied', 'superseded')"
+        manifests = self.sql(f"SELECT DISTINCT MANIFEST FROM {self.ledger} WHERE {finished}")
+        folders = filter(None, (json.loads(row[0])["folder"] for row in manifests))
+        if manifests and all(self.tidy("REMOVE " + literal(f"@{self.stage}/{folder}/")) for folder in folders):
+            self.sql(
+                f"UPDATE {self.ledger} SET STATUS = IFF(STATUS = 'applied', 'cleared', 'dropped') WHERE {finished}"
+            )
 
     def note_waiting(self) -> int:
         """Returns how many manifests are pending."""
         applied = {table.name: table.applied for table in self.tables()}
         waiting = [queue[0] for table, queue in self.pending.items() if queue and table not in self.stopped]
+        missing = set()
         for manifest in waiting:
+            needed = manifest["after"] | {manifest["table"]: manifest["sequence"] - 1}
+            for table in needed.keys() & applied.keys():
+                arrived = {own["sequence"] for own in self.pending.get(table, [])}
+                numbers = set(range(applied[table] + 1, needed[table] + 1)) - arrived
+                missing |= {f"manifests/{table}/{number:012}.json" for number in numbers}
             if manifest["table"] not in applied:
                 reason = "the table is not deployed"
             elif manifest["sequence"] > applied[manifest["table"]] + 1:
@@ -494,9 +528,15 @@ class Ingest:
             else:
                 reason = "a manifest of a table that it refers to has not been applied"
             self.audit(manifest, "activate", "waiting", reason)
-        if waiting:
-            # A notification may have been lost. This finds the last seven days' manifests again.
-            self.sql(f"ALTER PIPE {self.sql.own('SOURCE_EXTRACT_PIPE')} REFRESH")
+        overdue = f"STATUS = 'pending' AND ARRIVED_AT < DATEADD(MINUTE, -{PIPE_MINUTES}, CURRENT_TIMESTAMP())"
+        if missing and self.sql.number(f"SELECT COUNT(*) FROM {self.ledger} WHERE {overdue}"):
+            # The pipe never tries a file again that it has failed to load, or was not told of.
+            self.tidy(
+                f"""COPY INTO {self.sql.own("SOURCE_EXTRACT_INFO")} (MANIFEST, FILE_NAME)
+                FROM (SELECT $1, METADATA$FILENAME FROM @{self.stage})
+                FILES = ({", ".join(map(literal, sorted(missing)[:FILES_PER_COPY]))})
+                FILE_FORMAT = (TYPE = JSON) FORCE = TRUE"""
+            )
         return sum(map(len, self.pending.values()))
 
 
@@ -516,6 +556,7 @@ ALTER TASK IF EXISTS "ANALYTICS"."SALES_ALLUVIA".ETL_SWEEP SUSPEND;
 CREATE OR ALTER TASK "ANALYTICS"."SALES_ALLUVIA".ETL_LOAD
   WAREHOUSE = "ALLUVIA"
   USER_TASK_TIMEOUT_MS = 86400000
+  AUTOCOMMIT = TRUE
   SUSPEND_TASK_AFTER_NUM_FAILURES = 0
 WHEN SYSTEM$STREAM_HAS_DATA('"ANALYTICS"."SALES_ALLUVIA".SOURCE_EXTRACT_STREAM')
 AS CALL "ANALYTICS"."SALES_ALLUVIA".ETL_MASTER('"ANALYTICS"."SALES_ALLUVIA"');
@@ -524,6 +565,7 @@ AS CALL "ANALYTICS"."SALES_ALLUVIA".ETL_MASTER('"ANALYTICS"."SALES_ALLUVIA"');
 CREATE OR ALTER TASK "ANALYTICS"."SALES_ALLUVIA".ETL_SWEEP
   WAREHOUSE = "ALLUVIA"
   SCHEDULE = 'USING CRON */30 * * * * UTC'
+  AUTOCOMMIT = TRUE
   SUSPEND_TASK_AFTER_NUM_FAILURES = 0
 WHEN SYSTEM$STREAM_HAS_DATA('"ANALYTICS"."SALES_ALLUVIA".ETL_RETRY_STREAM')
 AS INSERT INTO "ANALYTICS"."SALES_ALLUVIA".SOURCE_EXTRACT_INFO (FILE_NAME) VALUES ('sweep');

@@ -3,6 +3,7 @@
 -- `alluvia deploy` runs each statement, and one that adds a column only where that is missing.
 
 -- name: table
+-- A collation of the account's could make two ids one.
 CREATE TABLE IF NOT EXISTS "ANALYTICS"."SALES"."ORDERS" (
   "_ID" VARCHAR NOT NULL
     COMMENT 'The document\'s `_id`, as text.',
@@ -45,6 +46,7 @@ CREATE TABLE IF NOT EXISTS "ANALYTICS"."SALES"."ORDERS" (
   "_LOADED_AT" TIMESTAMP_LTZ(6)
     COMMENT 'When the row was last written.'
 )
+DEFAULT_DDL_COLLATION = ''
 COMMENT = 'The MongoDB collection `orders`, landed by Alluvia. Query orders_view, which is typed.';
 
 -- name: landing
@@ -71,7 +73,8 @@ CREATE TRANSIENT TABLE IF NOT EXISTS "ANALYTICS"."SALES_ALLUVIA"."LANDING_ORDERS
   "_RUN_ID" VARCHAR,
   "_LOADED_AT" TIMESTAMP_LTZ(6),
   "_ARRIVAL" BIGINT
-);
+)
+DEFAULT_DDL_COLLATION = '';
 
 -- name: add_to_table created_at
 ALTER TABLE "ANALYTICS"."SALES"."ORDERS" ADD COLUMN "CREATED_AT" TIMESTAMP_LTZ(6) COMMENT 'From `createdAt`. The partition time. Always filled in the sample.';
@@ -164,7 +167,7 @@ ALTER TABLE "ANALYTICS"."SALES"."ORDERS" ADD COLUMN "_LOADED_AT" TIMESTAMP_LTZ(6
 ALTER TABLE "ANALYTICS"."SALES_ALLUVIA"."LANDING_ORDERS" ADD COLUMN "_LOADED_AT" TIMESTAMP_LTZ(6);
 
 -- name: config
--- The parameter lists the columns that are dropped now, which manifests that are on their way may still have.
+-- The parameter is the time. The manifests of runs that began before it may have the columns and modes that were.
 MERGE INTO "ANALYTICS"."SALES_ALLUVIA".ETL_INGEST_CONFIG AS c
 USING (
   SELECT
@@ -176,9 +179,10 @@ USING (
     '_id,_id_type' AS KEY_COLUMNS,
     '_payload' AS VARIANT_COLUMNS,
     '_id,_id_type,created_at,updated_at,customer_id,order_number,status,shipment_shipped_at,payment_transaction_id,currency,address_country,total,address_city,payment_method,_payload,_misfits,_deleted_at,_row_hash' AS ALL_COLUMNS,
+    'STRING,STRING,TIMESTAMP,TIMESTAMP,STRING,INT64,STRING,TIMESTAMP,STRING,STRING,STRING,NUMERIC,STRING,STRING,JSON,STRING,TIMESTAMP,STRING' AS COLUMN_TYPES,
     'customers' AS REFERS_TO,
     1 AS LOAD_ORDER,
-    ? AS DROPPED_COLUMNS
+    ? AS DEPLOYED_MILLIS
 ) AS s
 ON c.TABLE_NAME = s.TABLE_NAME
 WHEN MATCHED THEN UPDATE SET
@@ -189,13 +193,18 @@ WHEN MATCHED THEN UPDATE SET
   KEY_COLUMNS = s.KEY_COLUMNS,
   VARIANT_COLUMNS = s.VARIANT_COLUMNS,
   ALL_COLUMNS = s.ALL_COLUMNS,
+  COLUMN_TYPES = s.COLUMN_TYPES,
   REFERS_TO = s.REFERS_TO,
   LOAD_ORDER = s.LOAD_ORDER,
-  DROPPED_COLUMNS = c.DROPPED_COLUMNS || s.DROPPED_COLUMNS
+  DEPLOYED_MILLIS = IFF(
+    c.ALL_COLUMNS = s.ALL_COLUMNS AND c.HISTORY = s.HISTORY AND c.DELETES = s.DELETES AND c.PROBLEM IS NULL,
+    c.DEPLOYED_MILLIS,
+    s.DEPLOYED_MILLIS
+  )
 WHEN NOT MATCHED THEN INSERT (
-  TABLE_NAME, TARGET_TABLE, LANDING_TABLE, HISTORY, DELETES, KEY_COLUMNS, VARIANT_COLUMNS, ALL_COLUMNS, REFERS_TO, LOAD_ORDER,
-  DROPPED_COLUMNS, IS_ACTIVE, APPLIED_SEQUENCE, TABLE_ROWS
+  TABLE_NAME, TARGET_TABLE, LANDING_TABLE, HISTORY, DELETES, KEY_COLUMNS, VARIANT_COLUMNS, ALL_COLUMNS, COLUMN_TYPES, REFERS_TO, LOAD_ORDER,
+  DEPLOYED_MILLIS, IS_ACTIVE, APPLIED_SEQUENCE, TABLE_ROWS
 ) VALUES (
-  s.TABLE_NAME, s.TARGET_TABLE, s.LANDING_TABLE, s.HISTORY, s.DELETES, s.KEY_COLUMNS, s.VARIANT_COLUMNS, s.ALL_COLUMNS, s.REFERS_TO, s.LOAD_ORDER,
-  s.DROPPED_COLUMNS, FALSE, 0, 0
+  s.TABLE_NAME, s.TARGET_TABLE, s.LANDING_TABLE, s.HISTORY, s.DELETES, s.KEY_COLUMNS, s.VARIANT_COLUMNS, s.ALL_COLUMNS, s.COLUMN_TYPES, s.REFERS_TO, s.LOAD_ORDER,
+  s.DEPLOYED_MILLIS, FALSE, 0, 0
 );
