@@ -26,6 +26,9 @@ pub struct Explanation {
     sample: Sample,
     /// The share of documents, in percent, below which a field could have been missed.
     may_miss_below_percent: Option<f64>,
+    /// Its warehouse has partitions.
+    #[serde(skip)]
+    is_partitioned: bool,
     merge_key: Vec<String>,
     history: History,
     references: Vec<String>,
@@ -209,6 +212,7 @@ impl Explanation {
             documents: schema.source.documents,
             sample: profile.sample.clone(),
             may_miss_below_percent: profile.blind_below(),
+            is_partitioned: table.target == crate::config::Target::BigQuery,
             merge_key: table.merge_key().map(|column| column.name.clone()).collect(),
             history: table.history,
             references: config.references.clone(),
@@ -300,7 +304,15 @@ impl Report for Explanation {
         );
         text += &format!("{}\n\n", wrap(&self.how_sampled(), 0));
         let decisions = [
-            ("Partition", partition.label(), format!("{} This cannot be changed in place later.", partition.reason)),
+            (
+                "Partition",
+                partition.label(),
+                format!(
+                    "{}{}",
+                    partition.reason,
+                    if self.is_partitioned { " This cannot be changed in place later." } else { "" }
+                ),
+            ),
             ("Cluster", cluster.label(), cluster.reason.clone()),
             ("Sync", sync_label(sync), format!("{} {}", sync.reason, sync.limit)),
         ];

@@ -13,7 +13,12 @@ use crate::quote::{self, snowflake_name};
 use crate::spec::{Column, Content, Environment, Snowflake, Table, Warehouse};
 use crate::template;
 
-const HANDLER: &str = include_str!("../../../snowflake/ingest.py");
+/// The procedure's modules, each after those that it imports.
+const MODULES: [&str; 3] = [
+    include_str!("../../../snowflake/database.py"),
+    include_str!("../../../snowflake/merge.py"),
+    include_str!("../../../snowflake/ingest.py"),
+];
 
 /// Snowflake advises a clustering key only for tables of terabytes, and bills for keeping it.
 const CLUSTERED_FROM: u64 = 1 << 40;
@@ -153,7 +158,7 @@ pub fn shared_files(environment: &Environment, snowflake: &Snowflake) -> [(&'sta
         "stage_role": quote::sql(&snowflake.role_arn("snowflake")),
         "external_id": quote::sql(&snowflake.external_id()),
         "audience": quote::sql(&audience(snowflake)),
-        "handler": HANDLER,
+        "handler": handler(),
     });
     [
         ("snowflake/control.sql", "control"),
@@ -162,6 +167,12 @@ pub fn shared_files(environment: &Environment, snowflake: &Snowflake) -> [(&'sta
         ("bootstrap/snowflake.sql", "bootstrap"),
     ]
     .map(|(path, name)| (path, template::render(&format!("snowflake/{name}.sql"), &context)))
+}
+
+/// An inline procedure is one module, so that what runs is what was reviewed.
+fn handler() -> String {
+    let is_own = |line: &&str| line.starts_with("from database import") || line.starts_with("from merge import");
+    MODULES.join("\n\n").split_inclusive('\n').filter(|line| !is_own(line)).collect()
 }
 
 /// That of the pipeline's tokens.

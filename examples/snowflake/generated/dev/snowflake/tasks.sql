@@ -15,23 +15,12 @@ CREATE OR REPLACE PROCEDURE "ANALYTICS"."SALES_ALLUVIA".ETL_MASTER(WORK_SCHEMA V
   HANDLER = 'run'
   EXECUTE AS CALLER
 AS $$
-"""The handler of ETL_MASTER, which applies every table's manifests as ETL_INGEST_CONFIG says.
+"""What the procedure needs of its session, and of a table's configuration."""
 
-A round has four stages: activate, copy, apply and clean up. Rounds go on until nothing more can be applied. A
-manifest's rows and its number are committed together, so a run may end anywhere, and the next one does the rest.
-"""
-
-import json
-import uuid
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any, Protocol
-
-MANIFEST_VERSION = 1
-FILES_PER_COPY = 1000
-# A manifest that is missing for this long is fetched without the pipe.
-PIPE_MINUTES = 10
 
 Manifest = dict[str, Any]
 
@@ -81,16 +70,6 @@ def moment(microseconds: int) -> str:
     return f"TO_TIMESTAMP_LTZ({int(microseconds)}, 6)"
 
 
-def check_shape(table: Table, manifest: Manifest) -> None:
-    """The job has its new spec before the deploy has run. A run that began before the deploy may have an older one."""
-    own = dict(zip(table.columns, table.types, strict=True))
-    if retyped := [column for column, kind in manifest["columns"].items() if own.get(column, kind) != kind]:
-        raise Stop(f"table-mismatch: the table has another type for {', '.join(retyped)}")
-    is_same = (own, table.history, table.deletes) == (manifest["columns"], manifest["history"], manifest["deletes"])
-    if not is_same and manifest["started"] > table.deployed:
-        raise Stop("not-deployed: the job has other columns or modes than the table; run `alluvia deploy`")
-
-
 class Database:
     def __init__(self, session: Session, schema: str) -> None:
         self.session, self.schema = session, schema
@@ -114,6 +93,10 @@ class Database:
             self("ROLLBACK")
             raise
         self("COMMIT")
+
+
+"""Stage 3, for one manifest."""
+
 
 
 class Merge:
@@ -246,6 +229,32 @@ class Merge:
             WHERE c.ACTION IN ('insert', 'update', 'version')"""
         )
         self.agree("the step `insert`", written, expected)
+
+
+"""The handler of ETL_MASTER, which applies every table's manifests as ETL_INGEST_CONFIG says.
+
+A round has four stages: activate, copy, apply and clean up. Rounds go on until nothing more can be applied. A
+manifest's rows and its number are committed together, so a run may end anywhere, and the next one does the rest.
+"""
+
+import json
+import uuid
+
+
+MANIFEST_VERSION = 1
+FILES_PER_COPY = 1000
+# A manifest that is missing for this long is fetched without the pipe.
+PIPE_MINUTES = 10
+
+
+def check_shape(table: Table, manifest: Manifest) -> None:
+    """The job has its new spec before the deploy has run. A run that began before the deploy may have an older one."""
+    own = dict(zip(table.columns, table.types, strict=True))
+    if retyped := [column for column, kind in manifest["columns"].items() if own.get(column, kind) != kind]:
+        raise Stop(f"table-mismatch: the table has another type for {', '.join(retyped)}")
+    is_same = (own, table.history, table.deletes) == (manifest["columns"], manifest["history"], manifest["deletes"])
+    if not is_same and manifest["started"] > table.deployed:
+        raise Stop("not-deployed: the job has other columns or modes than the table; run `alluvia deploy`")
 
 
 class Ingest:
