@@ -182,7 +182,8 @@ class Ingest:
     def copy_parts(self, table: Table, manifest: Manifest) -> int:
         self.sql(f"TRUNCATE TABLE {table.landing}")
         expected = {f"{manifest['folder']}/{part['path']}": part["rows"] for part in manifest["parts"]}
-        paths, loaded = list(expected), {}
+        paths = list(expected)
+        loaded: dict[str, int] = {}
         for start in range(0, len(paths), FILES_PER_COPY):
             some = paths[start : start + FILES_PER_COPY]
             # The manifest says what has been loaded, and not COPY's own history. NULL_IF is `\N` by default.

@@ -233,7 +233,7 @@ impl<'a> Reconcile<'a> {
             && before.recipes.get("_payload") != table.recipes().get("_payload")
             && table.deletes != Deletes::Hard;
         let (rows, remover) = table.unreached();
-        let advice = format!("a repair cannot mask or rewrite {rows}; {remover} removes those");
+        let advice = format!("a repair cannot mask {rows}, or give them a new form; {remover} removes those");
         empty
             .into_iter()
             .chain(remasked.then_some(("older-rows", advice)))

@@ -191,7 +191,7 @@ fn an_append_is_not_doubled_by_a_replay_and_tells_of_a_fact_that_has_changed() {
 
 #[test]
 fn a_loaded_table_begins_to_keep_versions_and_gives_them_up_only_when_told_to() {
-    let pipeline = Pipeline::new("switched", "sync = \"change-stream\"", (0..6).map(thing));
+    let pipeline = Pipeline::new("remoded", "sync = \"change-stream\"", (0..6).map(thing));
     let project = &pipeline.project;
     pipeline.sync(&[]);
     pipeline.delete(doc! { "n": 0 });
@@ -206,13 +206,13 @@ fn a_loaded_table_begins_to_keep_versions_and_gives_them_up_only_when_told_to() 
     project.replace("alluvia.toml", "history = \"append\"", "history = \"scd2\"");
     project.run(&["generate"]).ok();
     assert_eq!(plan(0), ["safe history-changed:things:scd2"]);
-    columns.iter().for_each(|column| drop(query(&format!("ALTER TABLE switched.things ADD COLUMN {column}"))));
+    columns.iter().for_each(|column| drop(query(&format!("ALTER TABLE remoded.things ADD COLUMN {column}"))));
     project.create("things");
     pipeline.update(doc! { "n": 1 }, doc! { "$inc": { "total": 1 } });
     pipeline.source.insert("things", [thing(0)]);
     assert_eq!(written(&pipeline.sync(&[])), [1, 1, 0]);
-    assert_eq!(query("SELECT COUNT(*) AS current_rows FROM switched.things WHERE _is_current")[0]["current_rows"], 6);
-    assert_eq!(query("SELECT COUNT(_valid_from) AS all_rows FROM switched.things")[0]["all_rows"], 8);
+    assert_eq!(query("SELECT COUNT(*) AS current_rows FROM remoded.things WHERE _is_current")[0]["current_rows"], 6);
+    assert_eq!(query("SELECT COUNT(_valid_from) AS all_rows FROM remoded.things")[0]["all_rows"], 8);
     pipeline.reconcile(&[], 0);
 
     project.commit();
@@ -227,10 +227,10 @@ fn a_loaded_table_begins_to_keep_versions_and_gives_them_up_only_when_told_to() 
     pipeline.run(&["--restart"]).exits(1).says("older-versions");
 
     // The way back, once an apply has dropped the columns and another has added them.
-    query("UPDATE switched.things SET _valid_from = NULL, _valid_to = NULL, _is_current = NULL WHERE TRUE");
+    query("UPDATE remoded.things SET _valid_from = NULL, _valid_to = NULL, _is_current = NULL WHERE TRUE");
     switch(&versioned);
     pipeline.sync(&[]);
-    assert_eq!(query("SELECT COUNT(*) AS current_rows FROM switched.things WHERE _is_current")[0]["current_rows"], 6);
+    assert_eq!(query("SELECT COUNT(*) AS current_rows FROM remoded.things WHERE _is_current")[0]["current_rows"], 6);
     pipeline.reconcile(&[], 0);
 
     switch(&plain);

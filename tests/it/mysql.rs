@@ -269,11 +269,11 @@ fn a_key_of_any_type_is_cut_into_ranges_and_found_again_by_a_repair() {
         );
         INSERT INTO past WITH RECURSIVE s (i) AS (SELECT 0 UNION ALL SELECT i + 1 FROM s WHERE i < 15)
         SELECT IF(i < 8, '0000-00-00', '2021-03-28 02:30:00.5'), 1e40 * (i DIV 4 % 2), i DIV 2 / 10, UNHEX('ff'), SEC_TO_TIME(-i), 0.1, 1e-30, 2, i FROM s";
-    let (pipeline, _) = with_past("keyed", script, "sizing.batch = \"2Ki\"");
+    let (pipeline, _) = with_past("keyed_past", script, "sizing.batch = \"2Ki\"");
     let summary = pipeline.sync(&["past"]);
     assert_eq!([&summary["inserted"], &summary["misfits"]], [16, 8]);
-    assert!(query("SELECT DISTINCT _range FROM keyed.past").len() > 2);
-    query("UPDATE keyed.past SET a_b_c = -1 WHERE TRUE");
+    assert!(query("SELECT DISTINCT _range FROM keyed_past.past").len() > 2);
+    query("UPDATE keyed_past.past SET a_b_c = -1 WHERE TRUE");
     assert_eq!(reconcile(&pipeline, &["--repair"], 0), [0, 0, 0, 16, 0, 0]);
 }
 

@@ -40,5 +40,10 @@ for dag in bag.dags.values():
         assert task.upstream_task_ids == {f"sync_{name}" for name in before} & set(dag.task_ids), task
         started.add(task.job_name)
 jobs = {file.stem for file in folder.glob("cloudrun/*.yaml") if not file.stem.endswith("-watch")}
+# No schedule may start a table that is loaded once.
+for table in (json.loads(file.read_text())["table"] for file in folder.glob("jobs/*.json")):
+    if table["sync"]["mode"] == "once":
+        [job] = [job for job in jobs if job.endswith(f"-{table['name'].replace('_', '-')}-sync")]
+        jobs.remove(job)
 assert started == jobs, started ^ jobs
 print(f"Airflow {airflow.__version__}: {len(bag.dags)} DAGs start {len(started)} jobs in {folder.name}")

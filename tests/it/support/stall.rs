@@ -4,6 +4,9 @@ use std::process::{Child, Command};
 use std::sync::{Mutex, mpsc};
 use std::time::Duration;
 
+use serde_json::Value;
+
+use super::bigquery::get;
 use super::pipeline::{Pipeline, finish};
 use super::{Outcome, run};
 
@@ -23,6 +26,12 @@ pub fn stalled(
             *seen == nth
         });
         if is_it == Some(true) {
+            // On a busy machine the emulator answers while its job still runs, which would then race the next run.
+            let mut job: Value = serde_json::from_str(&call.reply).unwrap_or_default();
+            while job["status"]["state"].as_str().is_some_and(|state| state != "DONE") {
+                std::thread::sleep(Duration::from_millis(100));
+                job = get(&format!("jobs/{}", job["jobReference"]["jobId"].as_str().unwrap()));
+            }
             arrived.send(()).unwrap();
             // A message says that the job is dead, and that its request never left.
             return released.lock().unwrap().recv().ok().map(|()| 500);
