@@ -50,7 +50,7 @@ fn the_snowflake_example_plans_with_the_aws_provider() {
     assert!(named("aws_iam_role.snowflake", "assume_role_policy").contains("444455556666:user/snowflake"));
 
     let variables = ["-var=gitlab_project_id=1", "-var=gitlab_project_path=data/shop"];
-    let planned = bootstrap.run(&[&["plan", "-target=module.aws_bootstrap"], &variables[..]].concat()).ok();
+    let planned = bootstrap.run(&[&["plan"], &variables[..]].concat()).ok();
     planned.says("SUBJECT = 'project_path:data/shop:ref_type:branch:ref:main'").says("alluvia-dev-sales-apply");
 }
 
