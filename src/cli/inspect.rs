@@ -154,7 +154,6 @@ pub fn explain(common: &Common, args: &ExplainArgs) -> Result<Exit> {
     let key = workspace.key_of(&args.collection)?;
     let (table, warnings) = spec::table(&workspace.config, &workspace.schemas, &key)?;
     let suggested = infer::suggest_references(&workspace.config, &workspace.schemas).remove(&key).unwrap_or_default();
-    let explanation =
-        Explanation::new(&table, &workspace.schemas[&key], &workspace.config.collections[&key], suggested, warnings);
+    let explanation = Explanation::new(&table, &workspace.schemas[&key], &workspace.config, suggested, warnings);
     report::print(&explanation, common.format)
 }

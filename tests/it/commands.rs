@@ -91,6 +91,26 @@ fn a_pin_without_a_type_keeps_its_type_when_the_data_shifts() {
 }
 
 #[test]
+fn explain_says_where_a_table_is_streamed_and_names_the_sides_of_a_unified_view() {
+    let project = Project::shop("explained_stream");
+    project.run(&["explain", "orders"]).ok().never_says("Stream ");
+    project.configure("orders", "freshness = \"30s\"");
+    project.run(&["explain", "orders"]).ok().says("Stream     30s in dev");
+    let legacy = Project::example("legacy");
+    legacy.run(&["explain", "all_orders"]).exits(2).says("name one of its sides: `orders` or `old_orders`");
+    legacy.run(&["explain", "old_orders"]).ok().says(" rows, about ");
+}
+
+#[test]
+fn a_field_that_is_hashed_in_one_collection_and_clear_in_another_is_flagged() {
+    let project = Project::shop("half_hashed");
+    project.configure("customers", "hash = [\"email\"]");
+    project.run(&["generate"]).ok().says("orders: `email` lands in clear, but `customers` hashes").says("\"**.email\"");
+    project.configure("orders", "unmasked = [\"email\"]");
+    project.run(&["generate"]).ok().never_says("lands in clear");
+}
+
+#[test]
 fn explain_shows_reasons_fill_rates_type_mixes_and_the_spread() {
     let project = Project::shop("explained");
     (project.run(&["explain", "orders"]).ok())

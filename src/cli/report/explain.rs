@@ -11,7 +11,7 @@ use crate::base::mask::WITHHELD;
 use crate::base::path::Segment;
 use crate::base::{FieldPath, Warning, figure, quote};
 use crate::generate::dialects;
-use crate::model::config::{Collection, Granularity, History, SyncMode, Target, Write};
+use crate::model::config::{Collection, ConfigFile, Granularity, History, SyncMode, Target, Write};
 use crate::model::infer::{self, Evidence, Suggestion};
 use crate::model::profile::{Field, Method, Sample};
 use crate::model::schema::{CollectionKind, Schema, ViewField};
@@ -33,6 +33,8 @@ pub struct Explanation {
     merge_key: Vec<String>,
     history: History,
     write: Write,
+    /// The environments that stream the table, each with its `freshness` in seconds.
+    streams: BTreeMap<String, u64>,
     references: Vec<String>,
     suggested_references: Vec<Suggestion>,
     /// Every view of the table.
@@ -165,11 +167,13 @@ impl Explanation {
     pub fn new(
         table: &Table,
         schema: &Schema,
-        config: &Collection,
+        file: &ConfigFile,
         suggested_references: Vec<Suggestion>,
         warnings: Vec<Warning>,
     ) -> Self {
-        let profile = &schema.profile;
+        let (profile, config) = (&schema.profile, &file.collections[&table.key]);
+        let streams = (file.environments.iter())
+            .filter_map(|(name, own)| Some((name.to_string(), spec::freshness(table, config, own)?)));
         let mut types = HashMap::new();
         let type_name = |r#type| dialects::of(table.target).type_name(ViewType::Scalar(r#type));
         table.children.iter().for_each(|child| view_types(table.target, &child.fields, &mut types));
@@ -218,6 +222,7 @@ impl Explanation {
             merge_key: table.merge_key().map(|column| column.name.clone()).collect(),
             history: table.history,
             write: table.write,
+            streams: streams.collect(),
             references: config.references.clone(),
             suggested_references,
             views: table.views().into_iter().map(|view| view.name).collect(),
@@ -235,19 +240,19 @@ impl Explanation {
     fn how_sampled(&self) -> String {
         let (sampled, kind) = (figure::count(self.sample.documents), self.kind);
         let size = figure::bytes(self.sample.average_bytes);
-        let all = self
-            .documents
-            .map_or_else(|| "an unknown number of documents".to_owned(), |all| figure::counted(all, "document"));
+        let noun = if kind == CollectionKind::Table { "row" } else { "document" };
+        let all =
+            self.documents.map_or_else(|| format!("an unknown number of {noun}s"), |all| figure::counted(all, noun));
         let ends = if self.sample.newest > 0 { ", and the newest and oldest" } else { "" };
         match (self.sample.method, self.may_miss_below_percent) {
-            _ if self.sample.documents == 0 => format!("A {kind} with no documents to read."),
+            _ if self.sample.documents == 0 => format!("A {kind} with no {noun}s to read."),
             (Method::Whole, _) => format!("A {kind} of {all}, about {size} each. All were read."),
             (_, Some(blind)) => format!(
                 "A {kind} of {all}, about {size} each. {sampled} were read at random{ends}. \
-                 A field in fewer than {blind:.2}% of documents could have been missed."
+                 A field in fewer than {blind:.2}% of {noun}s could have been missed."
             ),
             _ => format!(
-                "A {kind} of {all}, about {size} each. The first {sampled} were read{ends}. A field that only other documents have could have been missed."
+                "A {kind} of {all}, about {size} each. The first {sampled} were read{ends}. A field that only other {noun}s have could have been missed."
             ),
         }
     }
@@ -348,6 +353,11 @@ impl Report for Explanation {
             let why =
                 "Changes go to a log, which is folded in daily: a MERGE is billed for each partition that it changes.";
             text += &decision("Write", "log", why);
+        }
+        if !self.streams.is_empty() {
+            let each = self.streams.iter().map(|(name, seconds)| format!("{} in {name}", figure::duration(*seconds)));
+            let why = "A worker pool follows the changes, and the view shows each one within that time.";
+            text += &decision("Stream", &Vec::from_iter(each).join(", "), why);
         }
         if !self.withheld.is_empty() {
             let paths = Vec::from_iter(self.withheld.iter().map(ToString::to_string)).join(", ");

@@ -130,6 +130,11 @@ impl Workspace {
     pub fn key_of(&self, typed: &str) -> Result<String> {
         let collections = &self.config.collections;
         self.config.collection(typed).cloned().ok_or_else(|| {
+            if let Some((name, view)) = self.config.unified.iter().find(|(name, _)| ***name == *typed) {
+                let sides = Vec::from_iter(view.from.keys().map(|key| quote::inline(key))).join(" or ");
+                let message = format!("`{name}` is a unified view, and has no table of its own");
+                return Error::input("unknown-collection", message).help(format!("name one of its sides: {sides}"));
+            }
             let help = diagnostic::suggest(typed, collections.keys(), "it has no collections yet")
                 + " `alluvia add` onboards a new one";
             let message = format!("{} has no collection {}", config::FILE_NAME, quote::inline(typed));

@@ -37,7 +37,7 @@ pub use self::job::{JobSpec, Reference};
 pub use self::loading::check_system;
 pub use self::privacy::looks_private;
 pub use self::reading::{Misfit, Reading};
-pub use self::runs::{COMPACT, Job, Run, SLOW_BYTES_PER_SECOND, WATCH, merge_bytes};
+pub use self::runs::{COMPACT, Job, Run, SLOW_BYTES_PER_SECOND, WATCH, freshness, merge_bytes};
 pub use self::sharing::{SharedJob, SharedSchedule};
 pub use self::snowflake::Snowflake;
 pub use self::subjects::Subject;
@@ -105,6 +105,7 @@ impl Project {
         let environments = environment::resolve_all(file, &tables)?;
 
         let mut warnings = warnings.concat();
+        warnings.extend(privacy::hashed_elsewhere(&tables));
         warnings.extend(unified.iter().filter_map(|view| view.warning(&tables)));
         for (name, config) in &file.environments {
             if config.project_number.is_some() && config.alert_channels.is_empty() {

@@ -83,6 +83,25 @@ pub(super) fn exposed(overrides: Overrides, columns: &[Column]) -> Vec<FieldPath
     exposed
 }
 
+/// Warns of fields that land in clear although another collection hashes a field of the same name. A reader could take
+/// the clear values from one table, and join them to the other.
+pub(super) fn hashed_elsewhere(tables: &[Table]) -> Vec<Warning> {
+    let hashed =
+        tables.iter().flat_map(|table| table.hash.iter().filter_map(|path| Some((path.last_key()?, &table.key))));
+    let hashers = BTreeMap::from_iter(hashed);
+    let warn = |(table, path): (&Table, &FieldPath)| {
+        let other = hashers.get(path.last_key()?).filter(|other| ***other != table.key)?;
+        let message = format!(
+            "{} lands in clear, but {} hashes a field of that name; to hash it everywhere, put {} under `hash` in [defaults]",
+            path.inline(),
+            quote::inline(other),
+            quote::string(&format!("**.{}", FieldPath::default().join(path.segments().last()?.clone()))),
+        );
+        Some(Warning::about(&table.key, "hashed-elsewhere", message))
+    };
+    tables.iter().flat_map(|table| table.exposed.iter().map(move |path| (table, path))).filter_map(warn).collect()
+}
+
 /// Whether the path's name suggests personal data or a credential.
 pub fn looks_private(path: &FieldPath, collection: &str) -> bool {
     let name = Name::of(path);

@@ -62,7 +62,7 @@ impl Pool {
 }
 
 /// Returns how old a table's view may be in an environment, in seconds, if it is streamed there.
-pub(super) fn freshness(table: &Table, collection: &Collection, environment: &config::Environment) -> Option<u64> {
+pub fn freshness(table: &Table, collection: &Collection, environment: &config::Environment) -> Option<u64> {
     collection.freshness.or(environment.freshness).filter(|_| table.may_stream).map(|freshness| freshness.0 as u64)
 }
 

@@ -114,7 +114,7 @@ impl Dialect for Snowflake {
         vec![
             "A sync keeps an X-Small warehouse up for two minutes. At least, all tables share that time; at most, none do.".to_owned(),
             "That warehouse loads or reads 10 to 100 GiB in an hour. The traffic between the clouds is not counted.".to_owned(),
-            format!("Snowflake takes {credit} dollars for a credit, and {storage_per_gib_month} for a GiB stored for a month."),
+            format!("A credit costs ${credit}, and storing a GiB for a month costs ${storage_per_gib_month}."),
         ]
     }
 
