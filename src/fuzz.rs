@@ -164,7 +164,21 @@ fn encoder(elements: &[u8]) -> Option<()> {
         ["", "payload = 'canonical'\nhash = ['email', 'items']\nexclude = ['**.city']"]
             .map(|settings| Table::resolve(&config_of(settings), "orders", &ORDERS).unwrap())
     });
-    TABLES.iter().try_for_each(|table| encode(table, &document_of(elements)))
+    let bytes = document_of(elements);
+    TABLES.iter().try_for_each(|table| {
+        // The last of many like documents takes the encoder's shortcut, if it can.
+        let row_after = |copies| {
+            let encoder = Encoder::new(table, &[], Some(HashKey::new(b"key"))).ok()?;
+            let (mut rows, mut tally, mut scratch) = (Rows::new(table), Tally::new(table), Scratch::default());
+            for _ in 0..copies {
+                rows.clear();
+                encoder.encode(&bytes, &mut rows, &mut tally, &mut scratch, &mut |_| Ok("{}".to_owned())).ok()?;
+            }
+            Some(format!("{:?}", rows.lines().next()))
+        };
+        assert_eq!(row_after(1), row_after(17));
+        encode(table, &bytes)
+    })
 }
 
 fn generate(config: &ConfigFile, schema: Schema) -> Result<()> {

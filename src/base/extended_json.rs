@@ -6,7 +6,7 @@ use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 
 use crate::base::document::{Document, Flaw, Value, write_string};
-use crate::base::{kind, mask};
+use crate::base::mask;
 
 /// A BSON type tag and the encoded value.
 type Typed = (u8, Vec<u8>);
@@ -104,7 +104,11 @@ fn integer(value: Value) -> Option<i64> {
 /// Parses a `$date`: milliseconds, or a time with an offset. Version 1 writes the offset without a colon.
 fn millis(date: Value) -> Option<i64> {
     let Some(text) = text(date) else { return integer(date) };
-    Some(kind::since_epoch(text.as_bytes())?.as_nanos().div_euclid(1_000_000) as i64)
+    // `jiff::Timestamp` cannot hold all of 9999-12-31, which often stands for "never".
+    let pieces = jiff::fmt::temporal::Pieces::parse(text.as_bytes()).ok()?;
+    let local = pieces.date().to_datetime(pieces.time()?).duration_since(jiff::civil::date(1970, 1, 1).at(0, 0, 0, 0));
+    let since_epoch = local - jiff::SignedDuration::from_secs(pieces.to_numeric_offset()?.seconds().into());
+    Some(since_epoch.as_nanos().div_euclid(1_000_000) as i64)
 }
 
 fn string(text: &[u8]) -> Vec<u8> {

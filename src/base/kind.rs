@@ -8,7 +8,8 @@ use jiff::civil;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::base::document::{Decimal, Value};
+use crate::base::decimal::Decimal;
+use crate::base::document::{Element, Flaw, Value, tag};
 use crate::base::path::{FieldPath, Segment};
 
 /// Years 1 to 9999, in milliseconds since 1970.
@@ -82,6 +83,23 @@ impl Kind {
         ]
     };
 
+    /// Like `of`, but the commonest kinds are told without decoding the value.
+    #[inline(always)]
+    pub fn of_element(element: &Element) -> Result<Self, Flaw> {
+        #[inline(never)]
+        fn decoded(element: &Element) -> Result<Kind, Flaw> {
+            element.value().map(Kind::of)
+        }
+        match (element.tag, element.text()) {
+            (_, Some(text)) => Ok(Self::of_string(text)),
+            (tag::DOUBLE, _) => Ok(Self::Double),
+            (tag::INT32, _) => Ok(Self::Integer),
+            (tag::OBJECT, _) => Ok(Self::Object),
+            (tag::ARRAY, _) => Ok(Self::Array),
+            _ => decoded(element),
+        }
+    }
+
     #[inline]
     pub fn of(value: Value) -> Self {
         match value {
@@ -91,16 +109,8 @@ impl Kind {
             Value::Int32(_) => Self::Integer,
             Value::Int64(_) => Self::Long,
             Value::Double(_) => Self::Double,
-            Value::Decimal(bytes) => match Decimal::finite(bytes) {
-                Some(decimal) if decimal.fits(29, 9) => Self::Decimal,
-                Some(decimal) if decimal.fits(38, 38) => Self::WideDecimal,
-                _ => Self::HugeDecimal,
-            },
-            Value::String(text) if day_string(text).is_some() => Self::DayString,
-            Value::String(text) if time_string(text).is_some() => Self::TimeString,
-            Value::String(text) if is_local_time(text) => Self::LocalTimeString,
-            Value::String(text) if text.is_ascii() || str::from_utf8(text).is_ok() => Self::String,
-            Value::String(_) => Self::BrokenString,
+            Value::Decimal(bytes) => Self::of_decimal(bytes),
+            Value::String(text) => Self::of_string(text),
             Value::ObjectId(_) => Self::ObjectId,
             Value::Binary { subtype: 4, bytes } if bytes.len() == 16 => Self::Uuid,
             Value::Binary { .. } => Self::Binary,
@@ -109,6 +119,30 @@ impl Kind {
             Value::Object(_) => Self::Object,
             Value::Array(_) => Self::Array,
             _ => Self::Other,
+        }
+    }
+
+    fn of_decimal(bytes: &[u8; 16]) -> Self {
+        match Decimal::finite(bytes) {
+            Some(decimal) if decimal.fits(29, 9) => Self::Decimal,
+            Some(decimal) if decimal.fits(38, 38) => Self::WideDecimal,
+            _ => Self::HugeDecimal,
+        }
+    }
+
+    #[inline(always)]
+    fn of_string(text: &[u8]) -> Self {
+        if text.get(4) != Some(&b'-') && text.is_ascii() { Self::String } else { Self::of_unusual_string(text) }
+    }
+
+    #[inline(never)]
+    fn of_unusual_string(text: &[u8]) -> Self {
+        match () {
+            _ if day_string(text).is_some() => Self::DayString,
+            _ if time_string(text).is_some() => Self::TimeString,
+            _ if is_local_time(text) => Self::LocalTimeString,
+            _ if simdutf8::basic::from_utf8(text).is_ok() => Self::String,
+            _ => Self::BrokenString,
         }
     }
 
@@ -165,9 +199,16 @@ pub fn read_at(path: &FieldPath, kinds_at: impl Fn(&FieldPath) -> Option<BTreeSe
 }
 
 /// Returns whether `text` matches `pattern`, in which `0` stands for any digit.
+#[inline]
 pub fn is_shaped(text: &[u8], pattern: &[u8]) -> bool {
     text.len() == pattern.len()
         && text.iter().zip(pattern).all(|(byte, want)| if *want == b'0' { byte.is_ascii_digit() } else { byte == want })
+}
+
+/// Returns the number that some ASCII digits spell.
+#[inline]
+fn number(digits: &[u8]) -> i64 {
+    digits.iter().fold(0, |sum, digit| sum * 10 + i64::from(digit - b'0'))
 }
 
 /// Parses a string like `2024-01-31` into days since 1970.
@@ -176,28 +217,39 @@ pub fn day_string(text: &[u8]) -> Option<i32> {
     if !is_shaped(text, b"0000-00-00") {
         return None;
     }
-    let day: civil::Date = str::from_utf8(text).ok()?.parse().ok()?;
+    let day = civil::Date::new(number(&text[..4]) as i16, number(&text[5..7]) as i8, number(&text[8..]) as i8).ok()?;
     (day.year() >= 1).then(|| (day.duration_since(civil::date(1970, 1, 1)).as_hours() / 24) as i32)
+}
+
+/// Parses a string like `09:30:00` into seconds since midnight.
+#[inline]
+fn clock_string(text: &[u8]) -> Option<i64> {
+    let [hours, minutes, seconds] =
+        is_shaped(text, b"00:00:00").then(|| [0, 3, 6].map(|at| number(&text[at..][..2])))?;
+    (hours < 24 && minutes < 60 && seconds < 60).then_some(hours * 3600 + minutes * 60 + seconds)
 }
 
 /// Parses an RFC 3339 string into microseconds since 1970, if a TIMESTAMP can hold it exactly.
 #[inline]
 pub fn time_string(text: &[u8]) -> Option<i64> {
-    let (clock, rest) = text.split_at_checked(19)?;
-    if !is_shaped(clock, b"0000-00-00T00:00:00") || clock.ends_with(b"60") {
-        return None;
-    }
-    let fraction = match rest {
-        [fraction @ .., b'Z'] => fraction,
-        [fraction @ .., b'+' | b'-', b'0', _, b':', _, _] => fraction,
-        [fraction @ .., b'+' | b'-', b'1', b'0'..=b'3', b':', _, _] => fraction,
+    let (local, rest) = text.split_at_checked(19).filter(|(local, _)| local[10] == b'T')?;
+    let (fraction, offset) = match *rest {
+        [ref fraction @ .., b'Z'] => (fraction, 0),
+        [ref fraction @ .., sign @ (b'+' | b'-'), a, b, b':', c, d] => {
+            let offset = clock_string(&[a, b, b':', c, d, b':', b'0', b'0']).filter(|offset| *offset < 14 * 3600)?;
+            (fraction, if sign == b'-' { -offset } else { offset })
+        }
         _ => return None,
     };
-    if !is_shaped(fraction, b".000000".get(..fraction.len())?) {
-        return None;
-    }
-    let micros = since_epoch(text)?.as_micros() as i64;
-    (TIMESTAMP_RANGE.contains(&micros.div_euclid(1000)) && !clock.starts_with(b"0000")).then_some(micros)
+    let micros = match fraction {
+        [] => 0,
+        [b'.', digits @ ..] if (1..=6).contains(&digits.len()) && digits.iter().all(u8::is_ascii_digit) => {
+            number(digits) * 10i64.pow(6 - digits.len() as u32)
+        }
+        _ => return None,
+    };
+    let seconds = i64::from(day_string(&local[..10])?) * 86_400 + clock_string(&local[11..])? - offset;
+    TIMESTAMP_RANGE.contains(&(seconds * 1000)).then_some(seconds * 1_000_000 + micros)
 }
 
 /// Whether a DATETIME holds the text exactly: a day and a time, with no offset and nothing below a microsecond.
@@ -208,20 +260,9 @@ fn is_local_time(text: &[u8]) -> bool {
         fraction.len() > 1 && is_shaped(fraction, most) && fraction.iter().skip(7).all(|digit| *digit == b'0')
     };
     matches!(clock[10], b'T' | b' ')
-        && is_shaped(&clock[11..], b"00:00:00")
-        && clock[11..13] < b"24"[..]
-        && clock[14] < b'6'
-        && clock[17] < b'6'
+        && clock_string(&clock[11..]).is_some()
         && (fraction.is_empty() || b".000000000".get(..fraction.len()).is_some_and(has_fraction))
         && day_string(&clock[..10]).is_some()
-}
-
-/// Parses a time that has an offset. `jiff::Timestamp` cannot hold all of 9999-12-31, which often stands for "never".
-#[inline]
-pub fn since_epoch(text: &[u8]) -> Option<jiff::SignedDuration> {
-    let pieces = jiff::fmt::temporal::Pieces::parse(text).ok()?;
-    let local = pieces.date().to_datetime(pieces.time()?).duration_since(civil::date(1970, 1, 1).at(0, 0, 0, 0));
-    Some(local - jiff::SignedDuration::from_secs(pieces.to_numeric_offset()?.seconds().into()))
 }
 
 /// A BigQuery type.
@@ -389,6 +430,14 @@ mod tests {
             if let Some(micros) = time_string(text.as_bytes()) {
                 proptest::prop_assert_eq!(text.parse::<jiff::Timestamp>().unwrap().as_nanosecond(), i128::from(micros) * 1000);
             }
+        }
+
+        #[test]
+        fn every_time_that_jiff_reads_counts_as_a_time_if_a_timestamp_holds_it(
+            text in r"[1-8][0-9]{3}-[01][0-9]-[0-3][0-9]T[0-2][0-9]:[0-6][09]:[0-5][09](\.[0-9]{0,6})?(Z|[-+](0[0-9]|1[0-3]):[0-6]0)",
+        ) {
+            let expected = text.parse::<jiff::Timestamp>().ok().map(|time| time.as_microsecond());
+            proptest::prop_assert_eq!(time_string(text.as_bytes()), expected);
         }
     }
 }

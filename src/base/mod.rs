@@ -1,9 +1,11 @@
 //! What every other layer builds on: diagnostics, names, paths, quoting, masking and raw BSON. It does no I/O.
 
+pub mod decimal;
 pub mod diagnostic;
 pub mod document;
 pub mod extended_json;
 pub mod figure;
+pub mod keys;
 pub mod kind;
 pub mod layout;
 pub mod mask;

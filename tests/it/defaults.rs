@@ -106,7 +106,7 @@ fn an_outage_at_the_end_of_a_batch_loses_no_document() {
     // The first merge is a batch's end. The count at the next fails until its seven tries are spent.
     let source = pipeline.source.clone();
     pipeline.proxy.once("merge", true, move |_| {
-        let data = doc! { "failCommands": ["explain"], "appName": "alluvia", "errorCode": 189 };
+        let data = doc! { "failCommands": ["count", "explain"], "appName": "alluvia", "errorCode": 189 };
         source.admin(doc! { "configureFailPoint": "failCommand", "mode": { "times": 7 }, "data": data });
         None
     });

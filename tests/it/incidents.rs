@@ -231,8 +231,7 @@ fn a_source_that_gives_fewer_documents_than_it_counts_commits_nothing() {
     // The scan reads what a majority has, which stays behind. When the job counts that, it has caught up.
     let freeze = |mode: &str| pipeline.source.admin(doc! { "configureFailPoint": "disableSnapshotting", "mode": mode });
     let hold = |mode: bson::Bson| {
-        let data =
-            doc! { "failCommands": ["explain"], "appName": "alluvia", "blockConnection": true, "blockTimeMS": 5000 };
+        let data = doc! { "failCommands": ["count", "explain"], "appName": "alluvia", "blockConnection": true, "blockTimeMS": 5000 };
         pipeline
             .source
             .admin(doc! { "configureFailPoint": "failCommand", "mode": mode, "data": data })

@@ -9,7 +9,7 @@ mod withheld;
 pub use self::json::to_bson;
 pub use self::name::Sign;
 pub use self::shape::has_credential;
-pub use self::walk::{Masked, Masker};
+pub use self::walk::{Masked, Masker, is_kept};
 pub use self::withheld::Withheld;
 use crate::base::path::{FieldPath, Segment};
 

@@ -8,7 +8,8 @@ use base64::engine::general_purpose::STANDARD;
 use regex::bytes::{Captures, Regex};
 
 use super::{Sign, WITHHELD};
-use crate::base::document::{Decimal, Document, Value};
+use crate::base::decimal::Decimal;
+use crate::base::document::{Document, Value, has_byte};
 
 /// The unmistakable formats. A pattern's first group captures text before the credential, and its second group text
 /// after it. Both are kept.
@@ -47,11 +48,11 @@ static SHAPES: LazyLock<Regex> = LazyLock::new(|| {
 /// Cheaply rules out most short strings. The only matches under 20 bytes are a JWT, a Basic login, a formatted card
 /// number, and those that contain `=`, `:` or `^`.
 #[inline(always)]
-pub(super) fn may_have_credential(text: &[u8]) -> bool {
+fn may_have_credential(text: &[u8]) -> bool {
     match text.len() {
         ..10 => false,
         10..20 => {
-            text.iter().any(|byte| matches!(byte, b'=' | b':' | b'^' | b'J'))
+            has_byte(text, |byte| (byte == b'=') | (byte == b':') | (byte == b'^') | (byte == b'J'))
                 || text.starts_with(b"Basic ")
                 || matches!(text[4], b' ' | b'-') && text[0].is_ascii_digit()
         }
@@ -59,8 +60,13 @@ pub(super) fn may_have_credential(text: &[u8]) -> bool {
     }
 }
 
+#[inline(always)]
 pub fn has_credential(text: &[u8]) -> bool {
-    may_have_credential(text) && (SHAPES.is_match(text) || is_formatted_card(text) || is_basic_login(text))
+    may_have_credential(text) && has_shape(text)
+}
+
+fn has_shape(text: &[u8]) -> bool {
+    SHAPES.is_match(text) || is_formatted_card(text) || is_basic_login(text)
 }
 
 /// Replaces each credential that `has_credential` finds with the marker.
@@ -93,7 +99,8 @@ fn digits(text: &[u8]) -> Option<Vec<u8>> {
 
 /// Checks a card number's length, first digit and Luhn checksum.
 fn is_card(text: &[u8]) -> bool {
-    let Some(digits) = digits(text).filter(|digits| (13..=19).contains(&digits.len())) else { return false };
+    let digits = (text.len() >= 13).then(|| digits(text)).flatten();
+    let Some(digits) = digits.filter(|digits| (13..=19).contains(&digits.len())) else { return false };
     let weighted =
         |(index, digit): (usize, &u8)| u32::from(if index % 2 == 1 { digit * 2 % 10 + digit / 5 } else { *digit });
     (2..=6).contains(&digits[0]) && digits.iter().rev().enumerate().map(weighted).sum::<u32>() % 10 == 0

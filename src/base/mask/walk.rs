@@ -2,9 +2,10 @@
 
 use std::collections::HashMap;
 
-use super::shape::{has_credential, is_random, may_have_credential, without_credentials};
+use super::shape::{has_credential, is_random, without_credentials};
 use super::{Masks, Sign, WITHHELD, json};
-use crate::base::document::{Document, Flaw, Value, write_document, write_key, write_string};
+use crate::base::document::{Document, Element, Flaw, Value, tag, write_document, write_key, write_string};
+use crate::base::keys::KeyMap;
 use crate::base::path::{FieldPath, Segment};
 
 /// The most keys and labels that are cached.
@@ -12,8 +13,6 @@ const MAX_KEYS: usize = 20_000;
 
 /// Returns the replacement for a value that a pattern under `hash` covers.
 pub type Hasher<'a> = &'a dyn Fn(&FieldPath, Value) -> Result<String, Flaw>;
-
-type Cache<T> = HashMap<Box<[u8]>, T, foldhash::fast::RandomState>;
 
 #[derive(Clone, Copy, PartialEq)]
 enum Action {
@@ -30,7 +29,7 @@ enum Action {
 struct Node {
     path: FieldPath,
     action: Action,
-    members: Cache<usize>,
+    members: KeyMap,
     other: Option<usize>,
 }
 
@@ -39,7 +38,7 @@ struct Node {
 pub struct Masker {
     nodes: Vec<Node>,
     /// The signs of the names in pairs like `{name, value}`.
-    labels: Cache<Sign>,
+    labels: HashMap<Box<[u8]>, Sign, foldhash::fast::RandomState>,
     keys: usize,
 }
 
@@ -68,13 +67,17 @@ struct Walk<'a> {
 
 impl Masker {
     pub fn apply(&mut self, masks: Masks, hash: Hasher, document: Document) -> Result<Masked, Flaw> {
+        self.begin(masks);
+        let mut walk = Walk { masker: self, masks, hash, withheld: Vec::new() };
+        let copy = walk.container(0, document, None)?;
+        Ok(Masked { copy, withheld: walk.withheld.into_iter().map(|path| path.into_iter().rev().collect()).collect() })
+    }
+
+    fn begin(&mut self, masks: Masks) {
         if self.nodes.is_empty() || self.keys >= MAX_KEYS {
             *self = Self::default();
             self.add(masks, FieldPath::default());
         }
-        let mut walk = Walk { masker: self, masks, hash, withheld: Vec::new() };
-        let copy = walk.container(0, document, None)?;
-        Ok(Masked { copy, withheld: walk.withheld.into_iter().map(|path| path.into_iter().rev().collect()).collect() })
     }
 
     fn add(&mut self, masks: Masks, path: FieldPath) -> usize {
@@ -84,14 +87,18 @@ impl Masker {
             _ if !masks.includes(&path) => Action::PartlyIncluded,
             _ => masks.sign(&path).map_or(Action::Unmasked, Action::Checked),
         };
-        self.nodes.push(Node { path, action, members: HashMap::default(), other: None });
+        self.nodes.push(Node { path, action, members: KeyMap::default(), other: None });
         self.nodes.len() - 1
     }
 
-    /// Returns the node for `key` below `parent`, or `None` if the key is itself a credential.
-    #[inline]
-    fn member(&mut self, masks: Masks, parent: usize, key: &[u8]) -> Option<usize> {
-        self.nodes[parent].members.get(key).copied().or_else(|| self.add_member(masks, parent, key))
+    /// Returns the sign for `is_kept` of the values at a path, or `None` if the masks may change them whatever they are.
+    pub fn sign_at(&mut self, masks: Masks, path: &FieldPath) -> Option<Sign> {
+        self.begin(masks);
+        let member = |parent: usize, key: &str| {
+            self.nodes[parent].members.get(key.as_bytes()).or_else(|| self.add_member(masks, parent, key.as_bytes()))
+        };
+        let node = path.keys().try_fold(0, member)?;
+        if let Action::Checked(sign) = self.nodes[node].action { Some(sign) } else { None }
     }
 
     /// Returns the sign of the name in a pair like `{name, value}`.
@@ -124,6 +131,7 @@ impl Masker {
         Sign::Plain
     }
 
+    /// Returns the node for `key` below `parent`, or `None` if the key is itself a credential.
     #[cold]
     fn add_member(&mut self, masks: Masks, parent: usize, key: &[u8]) -> Option<usize> {
         let Node { path, action, other, .. } = &self.nodes[parent];
@@ -152,39 +160,51 @@ impl Masker {
         };
         if self.keys < MAX_KEYS {
             self.keys += 1;
-            self.nodes[parent].members.insert(key.into(), child);
+            self.nodes[parent].members.insert(key, child);
         }
         Some(child)
     }
 }
 
-/// Returns whether only its name could make the value a credential. This is the fast path for most values.
+/// Returns whether a scalar under a name with this sign is certain to land as it is. This settles most values.
 #[inline(always)]
-fn looks_harmless(value: Value) -> bool {
-    match value {
-        Value::String(text) => !may_have_credential(text) && !matches!(text.trim_ascii_start(), [b'{' | b'[', ..]),
-        Value::Int32(_) | Value::Int64(_) | Value::Double(_) | Value::Decimal(_) => true,
-        Value::Bool(_) | Value::Null | Value::Date(_) | Value::ObjectId(_) => true,
-        _ => false,
-    }
+pub fn is_kept(sign: Sign, element: &Element, siblings: Document) -> bool {
+    use tag::*;
+    let is_harmless = match element.text() {
+        Some(text) => {
+            sign != Sign::Paired && !matches!(text.trim_ascii_start(), [b'{' | b'[', ..]) && !has_credential(text)
+        }
+        None => matches!(element.tag, INT32 | INT64 | DOUBLE | DECIMAL | BOOL | NULL | DATE | OBJECT_ID),
+    };
+    is_harmless && (matches!(sign, Sign::Plain | Sign::Address) || !is_withheld(sign, *element, siblings))
+}
+
+#[inline(never)]
+fn is_withheld(sign: Sign, element: Element, siblings: Document) -> bool {
+    element.value().is_ok_and(|value| sign.withholds(value, siblings))
 }
 
 impl Walk<'_> {
     /// Returns the masked copy of an object or array, or `None` if nothing changes. `parent` is the enclosing object of
     /// an array, and `None` for an object.
     fn container(&mut self, at: usize, source: Document, parent: Option<Document>) -> Result<Option<Vec<u8>>, Flaw> {
-        let (mut edits, mut has_secret_key) = (Vec::new(), false);
-        for (index, element) in source.into_iter().enumerate() {
-            let (key, value) = element?;
-            let node = if parent.is_some() { Some(at) } else { self.masker.member(self.masks, at, key) };
-            if looks_harmless(value)
-                && node.is_some_and(|node| self.masker.nodes[node].action == Action::Checked(Sign::Plain))
+        let (mut edits, mut has_secret_key, siblings) = (Vec::new(), false, parent.unwrap_or(source));
+        let (mut cursor, mut items) = (self.masker.nodes[at].members.cursor(source.elements()), source.elements());
+        for index in 0.. {
+            let next = match parent {
+                Some(_) => items.next().transpose()?.map(|item| (item, Some(at))),
+                None => self.masker.nodes[at].members.next(&mut cursor)?,
+            };
+            let Some((element @ Element { key, .. }, node)) = next else { break };
+            let node = node.or_else(|| self.masker.add_member(self.masks, at, key));
+            if let Some(Action::Checked(sign)) = node.map(|node| self.masker.nodes[node].action)
+                && is_kept(sign, &element, siblings)
             {
                 continue;
             }
             let found = self.withheld.len();
             let edit = match node {
-                Some(node) => self.value(node, value, parent.unwrap_or(source))?,
+                Some(node) => self.value(node, element, siblings)?,
                 None => {
                     let marker = self.withhold(WITHHELD.as_bytes());
                     if std::mem::replace(&mut has_secret_key, true) { Edit::Remove } else { marker }
@@ -208,7 +228,8 @@ impl Walk<'_> {
     }
 
     #[inline(never)]
-    fn value(&mut self, at: usize, value: Value, siblings: Document) -> Result<Edit, Flaw> {
+    fn value(&mut self, at: usize, element: Element, siblings: Document) -> Result<Edit, Flaw> {
+        let value = element.value()?;
         let action = match self.masker.nodes[at].action {
             // A number in a `{name, value}` pair is a statistic, as in chart data.
             Action::Checked(Sign::Paired) if !matches!(value, Value::String(_) | Value::Binary { .. }) => {
@@ -273,7 +294,7 @@ fn edited(original: Document, edits: Vec<(usize, bool, Edit)>) -> Result<Vec<u8>
             match &edit {
                 Edit::Remove => {}
                 Edit::Text(text) => {
-                    write_key(out, 0x02, key);
+                    write_key(out, tag::STRING, key);
                     write_string(out, text);
                 }
                 Edit::Keep | Edit::Container(_) => {

@@ -16,6 +16,9 @@ use crate::base::kind::ColumnType;
 use crate::model::Table;
 use crate::model::row::{Cells, Rows};
 
+/// A page is copied twice before it is compressed, so it should fit in the processor's cache.
+const PAGE_BYTES: usize = 256 << 10;
+
 /// The staged columns, all optional as the staging table's are, and then each row's place in the batch.
 pub(super) fn schema(table: &Table) -> TypePtr {
     let field = |(name, r#type): (&str, ColumnType)| {
@@ -39,24 +42,27 @@ pub(super) fn schema(table: &Table) -> TypePtr {
     Arc::new(parse_message_type(&format!("message row {{ {fields} }}")).expect("column names are plain words"))
 }
 
-/// `first` is the place of the first row in its batch.
-pub(super) fn write(schema: TypePtr, rows: Rows, first: u64) -> Result<Vec<u8>> {
-    // BigQuery reads every value once, so dictionaries and statistics would cost time and save none.
+/// `first` is the place of the first row in its batch. The rows keep their buffers.
+pub(super) fn write(schema: TypePtr, rows: &mut Rows, first: u64) -> Result<Vec<u8>> {
+    // BigQuery reads every value once, so dictionaries and statistics would cost time and save none. So would
+    // compressing a hash.
     let properties = WriterProperties::builder()
         .set_compression(Compression::ZSTD(ZstdLevel::try_new(1)?))
+        .set_column_compression("_row_hash".into(), Compression::UNCOMPRESSED)
+        .set_data_page_size_limit(PAGE_BYTES)
         .set_dictionary_enabled(false)
         .set_statistics_enabled(EnabledStatistics::None)
-        .set_write_batch_size(256);
+        .set_write_batch_size(64);
     let arrivals = (first..first + rows.count).flat_map(u64::to_le_bytes).collect();
-    let arrivals = Cells { bytes: arrivals, ends: Vec::new(), levels: vec![1; rows.count as usize] };
+    let mut arrivals = Cells { bytes: arrivals, ends: Vec::new(), levels: vec![1; rows.count as usize] };
 
     let mut file = SerializedFileWriter::new(Vec::new(), schema, Arc::new(properties.build()))?;
     let mut group = file.next_row_group()?;
-    for Cells { bytes, ends, levels } in rows.columns.into_iter().chain([arrivals]) {
+    for Cells { bytes: buffer, ends, levels } in rows.columns.iter_mut().chain([&mut arrivals]) {
         let mut column = group.next_column()?.expect("the schema has a column for each");
-        let (bytes, levels) = (Bytes::from(bytes), Some(&levels[..]));
+        let (bytes, levels) = (Bytes::from(std::mem::take(buffer)), Some(&levels[..]));
         let slices =
-            || [0].iter().chain(&ends).zip(&ends).map(|(start, end)| ByteArray::from(bytes.slice(*start..*end)));
+            || [0].iter().chain(&*ends).zip(&*ends).map(|(start, end)| ByteArray::from(bytes.slice(*start..*end)));
         match column.untyped() {
             ColumnWriter::ByteArrayColumnWriter(writer) => writer.write_batch(&Vec::from_iter(slices()), levels, None),
             ColumnWriter::FixedLenByteArrayColumnWriter(writer) => {
@@ -77,6 +83,7 @@ pub(super) fn write(schema: TypePtr, rows: Rows, first: u64) -> Result<Vec<u8>> 
             _ => unreachable!("the schema has no other types"),
         }?;
         column.close()?;
+        *buffer = bytes.into();
     }
     group.close()?;
     file.into_inner()

@@ -4,30 +4,15 @@ use std::fmt;
 
 use serde::de::{Deserialize, Deserializer, MapAccess, SeqAccess, Visitor};
 use serde_json::{Number, Value};
-use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};
 
 use crate::base::FieldPath;
 use crate::base::path::Segment;
 
-fn read<'a, T: Deserialize<'a>>(text: &'a [u8]) -> Option<T> {
+pub fn parse(text: &[u8]) -> Value {
     let mut reader = serde_json::Deserializer::from_slice(text);
     // MongoDB nests deeper than the default allows, and BigQuery at most 500 levels.
     reader.disable_recursion_limit();
-    T::deserialize(&mut reader).ok()
-}
-
-/// Equal digests mean equal values. A double above 2^53 counts as its exact integer, or with `is_shortest` as its
-/// shortest digits padded with zeros. A warehouse may give it back as either.
-pub fn digest(text: &[u8], is_shortest: bool) -> u64 {
-    let digest = match is_shortest {
-        true => read(text).map(|Digest::<true>(digest)| digest),
-        false => read(text).map(|Digest::<false>(digest)| digest),
-    };
-    digest.unwrap_or_else(|| xxh3_64(text))
-}
-
-pub fn parse(text: &[u8]) -> Value {
-    read(text).map_or_else(|| String::from_utf8_lossy(text).into(), |FirstWins(value)| value)
+    FirstWins::deserialize(&mut reader).map_or_else(|_| String::from_utf8_lossy(text).into(), |FirstWins(value)| value)
 }
 
 /// Calls `found` with each path at which the two values differ, and with what each has there.
@@ -81,8 +66,9 @@ fn is_same_number(source: &Number, table: &Number) -> bool {
     }
 }
 
-fn whole(n: f64) -> Option<i128> {
-    (n.fract() == 0.0 && n.abs() < 1e38).then_some(n as i128)
+pub fn whole(n: f64) -> Option<i128> {
+    // Every double from 2^53 on is whole.
+    Some(n).filter(|n| *n as i64 as f64 == *n || (1e16..1e38).contains(&n.abs())).map(|n| n as i128)
 }
 
 /// Implements a visitor's methods for scalars.
@@ -96,58 +82,6 @@ macro_rules! scalars {
             Ok(Self($result))
         })+
     };
-}
-
-struct Digest<const IS_SHORTEST: bool>(u64);
-
-impl<'a, const IS_SHORTEST: bool> Deserialize<'a> for Digest<IS_SHORTEST> {
-    fn deserialize<D: Deserializer<'a>>(reader: D) -> Result<Self, D::Error> {
-        reader.deserialize_any(Self(0))
-    }
-}
-
-fn double(n: f64, is_shortest: bool) -> u64 {
-    let spelled = |exact: i128| if is_shortest { n.to_string().parse().unwrap_or(exact) } else { exact };
-    whole(n).map_or_else(|| xxh3_64_with_seed(&n.to_le_bytes(), 2), |exact| integer(spelled(exact)))
-}
-
-fn integer(n: i128) -> u64 {
-    xxh3_64_with_seed(&n.to_le_bytes(), 1)
-}
-
-impl<'a, const IS_SHORTEST: bool> Visitor<'a> for Digest<IS_SHORTEST> {
-    type Value = Self;
-
-    scalars! {
-        visit_unit() => 0;
-        visit_bool(flag: bool) => 1 + u64::from(flag);
-        visit_i64(n: i64) => integer(n.into());
-        visit_u64(n: u64) => integer(n.into());
-        visit_f64(n: f64) => double(n, IS_SHORTEST);
-        visit_str(text: &str) => xxh3_64(text.as_bytes());
-    }
-
-    fn visit_seq<A: SeqAccess<'a>>(self, mut items: A) -> Result<Self, A::Error> {
-        let mut digest = 3;
-        while let Some(Self(item)) = items.next_element()? {
-            digest = pair(digest, item, 3);
-        }
-        Ok(Self(digest))
-    }
-
-    fn visit_map<A: MapAccess<'a>>(self, mut members: A) -> Result<Self, A::Error> {
-        let mut entries = Vec::with_capacity(16);
-        while let Some((Self(key), Self(value))) = members.next_entry()? {
-            entries.push((key, value));
-        }
-        entries.sort_by_key(|(key, _)| *key);
-        entries.dedup_by_key(|(key, _)| *key);
-        Ok(Self(entries.into_iter().fold(4, |digest, (key, value)| pair(pair(digest, key, 4), value, 5))))
-    }
-}
-
-fn pair(a: u64, b: u64, seed: u64) -> u64 {
-    xxh3_64_with_seed([a, b].map(u64::to_le_bytes).as_flattened(), seed)
 }
 
 struct FirstWins(Value);
@@ -186,6 +120,7 @@ impl<'a> Visitor<'a> for FirstWins {
 
 #[cfg(test)]
 mod tests {
+    use super::super::digest::digest;
     use super::*;
 
     fn paths(source: &str, table: &str) -> Vec<String> {

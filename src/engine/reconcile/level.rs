@@ -3,8 +3,8 @@
 use serde::{Deserialize, Serialize};
 use xxhash_rust::xxh3::xxh3_64_with_seed;
 
-use super::json;
 use super::spill::Record;
+use super::{digest, json};
 use crate::base::FieldPath;
 use crate::base::document::Document;
 use crate::base::kind::ColumnType;
@@ -95,9 +95,8 @@ impl<'a> Comparer<'a> {
 
     /// Returns the low 64 bits of `_row_hash`, which identify the loaded version of the document. Never 0.
     pub fn version(&self, line: &Line) -> u64 {
-        let hash =
-            line[self.system_columns[1]].and_then(|hex| u128::from_str_radix(str::from_utf8(hex).ok()?, 16).ok());
-        (hash.unwrap_or(0) as u64).max(1)
+        let low = |text: &[u8]| hex::decode_to_array(text.last_chunk::<16>()?).ok();
+        line[self.system_columns[1]].and_then(low).map_or(0, u64::from_be_bytes).max(1)
     }
 
     pub fn partition(&self, line: &Line) -> String {
@@ -143,7 +142,7 @@ impl<'a> Comparer<'a> {
             _ if self.table.columns[index].content == Content::Misfits => {
                 cell.split(|byte| *byte == b',').fold(1, |sum, name| sum ^ xxh3_64_with_seed(name, 1))
             }
-            ColumnType::Json => xxh3_64_with_seed(&json::digest(cell, is_shortest).to_le_bytes(), 1),
+            ColumnType::Json => xxh3_64_with_seed(&digest::digest(cell, is_shortest).to_le_bytes(), 1),
             // There are many NaNs and two zeros.
             ColumnType::Float64 => {
                 let n = cell.try_into().map_or(f64::NAN, f64::from_le_bytes);

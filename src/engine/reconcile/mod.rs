@@ -7,6 +7,7 @@
 mod checkpoints;
 mod comparison;
 mod counts;
+mod digest;
 mod in_flight;
 mod json;
 mod level;

@@ -78,7 +78,7 @@ impl Reconcile<'_> {
                 }
                 (comparer.key(line), comparer.digest(line))
             };
-            let id = pipeline.encoder.id_of_key(&key).is_none().then(|| Id::of(document)).transpose()?;
+            let id = (!pipeline.encoder.has_id(&key)).then(|| Id::of(document)).transpose()?;
             first_id.get_or_insert_with(|| key.id().to_owned());
             spiller.push(&Record { key, id, digest: Some(digest), version: 0, is_recent: false })
         })?;

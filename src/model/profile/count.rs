@@ -12,11 +12,11 @@ use indexmap::IndexMap;
 use super::newest::Newest;
 use super::sketch::Sketch;
 use super::{Field, Method, Month, Profile, Sample, maps};
-use crate::base::document::{Document, Flaw, Value, object_id_time};
+use crate::base::document::{Document, Element, Flaw, PackedKey, Value, object_id_time};
 use crate::base::kind::{self, Kind};
 use crate::base::mask::{Masker, Masks, Withheld};
 use crate::base::path::Segment;
-use crate::base::{FieldPath, figure};
+use crate::base::{FieldPath, figure, keys};
 
 /// An object with more distinct keys is a map.
 const MAX_KEYS: usize = 500;
@@ -42,6 +42,7 @@ pub enum Stratum {
 
 #[derive(Debug, Default)]
 pub(super) struct Node {
+    key: PackedKey,
     pub kinds: [u64; Kind::ALL.len()],
     /// A bit for each kind seen in any stratum.
     seen: u32,
@@ -145,24 +146,31 @@ impl Counter {
 }
 
 impl Walk {
-    fn value(&mut self, node: &mut Node, value: Value, repeated: bool) -> Result<(), Flaw> {
-        let kind = Kind::of(value);
+    #[inline(always)]
+    fn value(&mut self, node: &mut Node, element: &Element, repeated: bool) -> Result<(), Flaw> {
+        let kind = Kind::of_element(element)?;
         node.tally(kind, self.stratum);
-        match value {
-            Value::Object(document) => self.object(node, document, false, repeated),
-            Value::Array(array) => array.into_iter().try_for_each(|element| {
-                let child = node.element.get_or_insert_with(|| Box::new(self.new_node()));
-                self.value(child, element?.1, true)
-            }),
-            // The scalar statistics only help to choose columns, and a repeated value cannot be a column.
-            _ if repeated => Ok(()),
-            _ => {
-                self.scalar(node, value, kind);
-                Ok(())
-            }
+        // The scalar statistics only help to choose columns, and a repeated value cannot be a column.
+        if repeated && !matches!(kind, Kind::Object | Kind::Array) {
+            return Ok(());
         }
+        match element.value()? {
+            Value::Object(document) => return self.object(node, document, false, repeated),
+            Value::Array(array) => return self.array(node, array),
+            value => self.scalar(node, value, kind),
+        }
+        Ok(())
     }
 
+    fn array(&mut self, node: &mut Node, array: Document) -> Result<(), Flaw> {
+        for element in array.elements() {
+            let child = node.element.get_or_insert_with(|| Box::new(self.new_node()));
+            self.value(child, &element?, true)?;
+        }
+        Ok(())
+    }
+
+    #[inline(always)]
     fn scalar(&self, node: &mut Node, value: Value, kind: Kind) {
         let main = self.stratum == Stratum::Main;
         let time = match (value, kind) {
@@ -190,26 +198,32 @@ impl Walk {
         // that are data by this set.
         let mut data_keys: Option<HashSet<&[u8]>> = None;
         let mut expected = 0;
-        for element in document {
-            let (key, value) = element?;
+        let mut elements = document.elements();
+        loop {
             // Documents mostly repeat their order of keys, so the next field is tried before the hash table.
-            let known = match node.fields.get_index(expected) {
-                Some((name, _)) if **name == *key => Some(expected),
+            let next = node.fields.get_index(expected);
+            let packed = next.map_or(&PackedKey::NONE, |(_, field)| &field.key);
+            let Some((element, is_expected)) = elements.next_expecting(packed) else { break };
+            let element @ Element { key, .. } = element?;
+            let known = match next {
+                Some((name, _)) if is_expected || keys::is_same(name, key) => Some(expected),
                 _ => node.fields.get_index_of(key),
             };
             let index = known.or_else(|| {
                 let named = !node.folded && !maps::is_data(key);
-                named.then(|| node.fields.insert_full(key.into(), self.new_node()).0)
+                named.then(|| {
+                    node.fields.insert_full(key.into(), Node { key: PackedKey::new(key), ..self.new_node() }).0
+                })
             });
             if let Some(index) = index {
                 expected = index + 1;
                 let child = &mut node.fields[index];
                 if std::mem::replace(&mut child.last_object, object) != object {
-                    self.value(child, value, repeated)?;
+                    self.value(child, &element, repeated)?;
                 }
             } else if data_keys.get_or_insert_default().insert(key) {
                 let entries = node.entries.get_or_insert_with(|| Box::new(self.new_node()));
-                self.value(entries, value, true)?;
+                self.value(entries, &element, true)?;
             }
             if node.fields.len() > if top_level { MAX_TOP_LEVEL } else { self.max_keys } {
                 let so_far = document.into_iter().map_while(Result::ok).map(|(earlier, _)| earlier);

@@ -11,7 +11,7 @@ const KEPT: usize = 256;
 pub struct Sketch(Vec<u64>);
 
 impl Sketch {
-    #[inline]
+    #[inline(always)]
     pub fn add(&mut self, value: Value) {
         // Numbers are hashed as doubles, so that an export, which may change their types, counts the same as a dump.
         let number = |n: f64| xxh3_64(&n.to_le_bytes());
@@ -27,6 +27,10 @@ impl Sketch {
             _ => return,
         };
         if self.0.get(KEPT - 1).is_some_and(|largest| hash >= *largest) {
+            return;
+        }
+        // Few values repeat often, and comparing with all of them is faster than a search.
+        if self.0.len() <= 16 && self.0.iter().fold(false, |found, kept| found | (*kept == hash)) {
             return;
         }
         if let Err(index) = self.0.binary_search(&hash) {

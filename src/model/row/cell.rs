@@ -2,7 +2,8 @@
 
 use super::json::{date_text, decimal_text, double_text, put_hex};
 use super::key::put_uuid;
-use crate::base::document::{Decimal, Value};
+use crate::base::decimal::Decimal;
+use crate::base::document::Value;
 use crate::base::kind::{self, ColumnType, TIMESTAMP_RANGE};
 use crate::model::config::Payload;
 
@@ -10,9 +11,10 @@ pub(super) const DAY_MILLIS: i64 = 86_400_000;
 
 /// Appends the value in the column's form: text and bytes as they are, numbers and times little-endian, decimals as
 /// big-endian scaled integers. Returns `None`, with nothing appended, for a misfit. JSON is not written here.
+#[inline]
 pub(super) fn put(out: &mut Vec<u8>, value: Value, r#type: ColumnType, form: Payload) -> Option<()> {
     match (r#type, value) {
-        (ColumnType::String, Value::String(text)) => out.extend(str::from_utf8(text).ok()?.as_bytes()),
+        (ColumnType::String, Value::String(text)) => out.extend(simdutf8::basic::from_utf8(text).ok()?.as_bytes()),
         (ColumnType::String, Value::ObjectId(id)) => put_hex(out, id),
         (ColumnType::String, Value::Binary { subtype: 4, bytes }) if bytes.len() == 16 => put_uuid(out, bytes),
         // A date gets the same text as in the payload.

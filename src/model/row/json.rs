@@ -7,7 +7,8 @@ use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 use jiff::{SignedDuration, civil};
 
-use crate::base::document::{Decimal, Document, Flaw, Value};
+use crate::base::decimal::Decimal;
+use crate::base::document::{Document, Element, Flaw, Value, has_byte};
 use crate::base::kind::TIMESTAMP_RANGE;
 use crate::model::config::Payload;
 
@@ -32,8 +33,24 @@ impl<'a> Json<'a> {
         self.out.extend_from_slice(text.as_ref());
     }
 
+    #[inline(always)]
     pub fn wrapped(&mut self, wrapper: &str, text: &str) {
-        [r#"{""#, wrapper, r#"":""#, text, r#""}"#].into_iter().for_each(|piece| self.put(piece));
+        self.put(r#"{""#);
+        self.put(wrapper);
+        self.put(r#"":""#);
+        self.put(text);
+        self.put(r#""}"#);
+    }
+
+    #[inline(always)]
+    pub fn element(&mut self, element: &Element) -> Result<(), Flaw> {
+        #[inline(never)]
+        fn decoded(json: &mut Json, element: &Element) -> Result<(), Flaw> {
+            json.value(element.value()?)
+        }
+        let Some(text) = element.text() else { return decoded(self, element) };
+        self.text(text);
+        Ok(())
     }
 
     #[inline(always)]
@@ -43,12 +60,12 @@ impl<'a> Json<'a> {
             Value::Object(object) => self.object(
                 object,
                 #[inline(always)]
-                |json, value| json.value(value),
+                |json, element| json.element(element),
             )?,
             Value::Array(array) => self.array(
                 array,
                 #[inline(always)]
-                |json, value| json.value(value),
+                |json, element| json.element(element),
             )?,
             Value::Int32(n) => self.integer("$numberInt", n.into()),
             Value::Int64(n) => self.integer("$numberLong", n),
@@ -69,6 +86,7 @@ impl<'a> Json<'a> {
         Ok(())
     }
 
+    #[inline(never)]
     fn rare(&mut self, value: Value) -> Result<(), Flaw> {
         match value {
             Value::Double(n) => self.wrapped("$numberDouble", &double_text(n)),
@@ -92,7 +110,7 @@ impl<'a> Json<'a> {
             }
             Value::CodeWithScope { code, scope } => {
                 self.texts(&[(r#"{"$code":"#, code)], r#","$scope":"#);
-                self.object(scope, Self::value)?;
+                self.object(scope, Self::element)?;
                 self.put("}");
             }
             _ => unreachable!("`value` writes the common types"),
@@ -112,13 +130,15 @@ impl<'a> Json<'a> {
     pub fn object(
         &mut self,
         object: Document,
-        member: impl Fn(&mut Self, Value) -> Result<(), Flaw>,
+        member: impl Fn(&mut Self, &Element) -> Result<(), Flaw>,
     ) -> Result<(), Flaw> {
         let first_key = self.keys.len();
         let mut seen = self.is_variant.then(|| HashSet::with_hasher(foldhash::fast::FixedState::default()));
+        // Keys can only repeat if their hashes share a slot.
+        let (mut taken, mut may_repeat) = ([false; 128], false);
         self.put("{");
-        for element in object {
-            let (key, value) = element?;
+        for element in object.elements() {
+            let element @ Element { key, .. } = element?;
             if seen.as_mut().is_some_and(|seen| !seen.insert(key)) {
                 self.inexact = true;
                 continue;
@@ -126,34 +146,41 @@ impl<'a> Json<'a> {
             if self.keys.len() > first_key {
                 self.put(",");
             }
-            self.keys.push(foldhash::fast::FixedState::default().hash_one(key));
+            let hash = foldhash::fast::FixedState::default().hash_one(key);
+            may_repeat |= std::mem::replace(&mut taken[hash as u8 as usize / 2], true);
+            self.keys.push(hash);
             if !put_string(self.out, key) {
-                self.inexact = true;
-                self.put(format!(r#""$binary:{}""#, STANDARD.encode(key)));
+                self.binary_key(key);
             }
             self.put(":");
-            member(self, value)?;
+            member(self, &element)?;
         }
         self.put("}");
-        let keys = &mut self.keys[first_key..];
-        self.inexact |= if keys.len() <= 24 {
-            (1..keys.len()).any(|last| keys[..last].contains(&keys[last]))
-        } else {
-            keys.sort_unstable();
-            keys.windows(2).any(|pair| pair[0] == pair[1])
-        };
+        if may_repeat {
+            let keys = &mut self.keys[first_key..];
+            self.inexact |= if keys.len() <= 24 {
+                (1..keys.len()).any(|last| keys[..last].contains(&keys[last]))
+            } else {
+                keys.sort_unstable();
+                keys.windows(2).any(|pair| pair[0] == pair[1])
+            };
+        }
         self.keys.truncate(first_key);
         Ok(())
     }
 
     #[inline(never)]
-    pub fn array(&mut self, array: Document, item: impl Fn(&mut Self, Value) -> Result<(), Flaw>) -> Result<(), Flaw> {
+    pub fn array(
+        &mut self,
+        array: Document,
+        item: impl Fn(&mut Self, &Element) -> Result<(), Flaw>,
+    ) -> Result<(), Flaw> {
         self.put("[");
-        for (index, element) in array.into_iter().enumerate() {
+        for (index, element) in array.elements().enumerate() {
             if index > 0 {
                 self.put(",");
             }
-            item(self, element?.1)?;
+            item(self, &element?)?;
         }
         self.put("]");
         Ok(())
@@ -165,6 +192,12 @@ impl<'a> Json<'a> {
             self.inexact = true;
             self.binary(0, text);
         }
+    }
+
+    #[cold]
+    fn binary_key(&mut self, key: &[u8]) {
+        self.inexact = true;
+        self.put(format!(r#""$binary:{}""#, STANDARD.encode(key)));
     }
 
     fn binary(&mut self, subtype: u8, bytes: &[u8]) {
@@ -201,25 +234,22 @@ fn date_digits(millis: i64) -> Option<([u8; 23], usize)> {
         return None;
     }
     let day = civil::date(1970, 1, 1) + SignedDuration::from_hours(millis / 86_400_000 * 24);
-    let seconds = millis / 1000 % 86_400;
+    let (year, seconds, fraction) = (day.year() as u32, (millis / 1000 % 86_400) as u32, (millis % 1000) as u32);
     let mut text = *b"0000-00-00T00:00:00.000";
-    let fields = [
-        (3, day.year().into()),
-        (6, day.month().into()),
-        (9, day.day().into()),
-        (12, seconds / 3600),
-        (15, seconds / 60 % 60),
-        (18, seconds % 60),
-        (22, millis % 1000),
+    let pairs = [
+        (0, year / 100),
+        (2, year % 100),
+        (5, day.month() as u32),
+        (8, day.day() as u32),
+        (11, seconds / 3600),
+        (14, seconds / 60 % 60),
+        (17, seconds % 60),
+        (21, fraction % 100),
     ];
-    for (last, mut number) in fields {
-        for digit in text[..=last].iter_mut().rev() {
-            if number == 0 {
-                break;
-            }
-            (*digit, number) = (b'0' + (number % 10) as u8, number / 10);
-        }
+    for (at, number) in pairs {
+        (text[at], text[at + 1]) = (b'0' + (number / 10) as u8, b'0' + (number % 10) as u8);
     }
+    text[20] += (fraction / 100) as u8;
     Some((text, if millis % 1000 == 0 { 19 } else { 23 }))
 }
 
@@ -265,11 +295,14 @@ fn put_short<const N: usize>(out: &mut Vec<u8>, text: &[u8]) -> bool {
     true
 }
 
+#[inline(never)]
 fn put_any(out: &mut Vec<u8>, text: &[u8]) -> bool {
-    if !(text.last_chunk::<8>().is_some_and(|last| is_plain(last))
-        && text.as_chunks::<8>().0.iter().all(|word| is_plain(word)))
-    {
-        return str::from_utf8(text).is_ok_and(|text| serde_json::to_writer(out, text).is_ok());
+    let needs_escape = |byte| (byte < b' ') | (byte == b'"') | (byte == b'\\');
+    if has_byte(text, |byte| needs_escape(byte) | (byte >= 0x80)) {
+        let Ok(valid) = simdutf8::basic::from_utf8(text) else { return false };
+        if has_byte(text, needs_escape) {
+            return serde_json::to_writer(out, valid).is_ok();
+        }
     }
     out.push(b'"');
     out.extend_from_slice(text);
@@ -277,6 +310,7 @@ fn put_any(out: &mut Vec<u8>, text: &[u8]) -> bool {
     true
 }
 
+#[inline]
 pub(super) fn put_hex(out: &mut Vec<u8>, bytes: &[u8]) {
     let start = out.len();
     out.resize(start + 2 * bytes.len(), 0);

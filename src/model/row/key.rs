@@ -1,7 +1,10 @@
 //! Formats values as merge keys, so that two keys are equal exactly when MongoDB considers the values equal.
 
+use smallvec::SmallVec;
+
 use super::json::{Json, double_text, plain, put_hex};
-use crate::base::document::{Decimal, Document, Flaw, Value};
+use crate::base::decimal::Decimal;
+use crate::base::document::{Document, Flaw, Value};
 use crate::model::config::Payload;
 
 /// The values of a row's merge key columns, `_id` first, each followed by a byte that UTF-8 never contains.
@@ -12,7 +15,12 @@ impl Key {
     pub(super) const END: u8 = 0xff;
 
     pub fn new<'a>(parts: impl IntoIterator<Item = &'a [u8]>) -> Self {
-        Self(parts.into_iter().flat_map(|part| [part, &[Self::END]]).collect::<Vec<_>>().concat().into())
+        let mut key = SmallVec::<[u8; 64]>::new();
+        for part in parts {
+            key.extend_from_slice(part);
+            key.push(Self::END);
+        }
+        Self(key[..].into())
     }
 
     pub fn parts(&self) -> impl Iterator<Item = &[u8]> {
@@ -21,6 +29,15 @@ impl Key {
 
     pub fn id(&self) -> &str {
         self.parts().next().and_then(|id| str::from_utf8(id).ok()).unwrap_or_default()
+    }
+
+    /// Whether `to_id` gives an id. The common types need no trial.
+    pub(super) fn has_id(&self) -> bool {
+        match self.parts().nth(1) {
+            Some(b"objectId" | b"string" | b"uuid") => true,
+            Some(b"number") if self.id().parse::<i64>().is_ok() => true,
+            _ => self.to_id().is_some(),
+        }
     }
 
     /// Parses the id back into the document `{_id: value}`, accepting only a value that formats as this key again.
@@ -87,12 +104,20 @@ pub(super) fn put_text(out: &mut Vec<u8>, value: Value) -> Result<&'static str, 
 /// Appends canonical Extended JSON, with one spelling for each number.
 pub(super) fn put_json(out: &mut Vec<u8>, value: Value) -> Result<(), Flaw> {
     fn write(json: &mut Json, value: Value) -> Result<(), Flaw> {
+        // The commonest numbers need no text to be parsed.
+        let value = match value {
+            Value::Int64(n) if let Ok(n) = n.try_into() => Value::Int32(n),
+            value => value,
+        };
+        if let Value::Int32(_) | Value::Int64(_) = value {
+            return json.value(value);
+        }
         match (value, exact_number(value)) {
             (_, Some(number)) if number.parse::<i32>().is_ok() => json.wrapped("$numberInt", &number),
             (_, Some(number)) if number.parse::<i64>().is_ok() => json.wrapped("$numberLong", &number),
             (_, Some(number)) => json.wrapped("$numberDecimal", &number),
-            (Value::Object(object), _) => json.object(object, write)?,
-            (Value::Array(array), _) => json.array(array, write)?,
+            (Value::Object(object), _) => json.object(object, |json, element| write(json, element.value()?))?,
+            (Value::Array(array), _) => json.array(array, |json, element| write(json, element.value()?))?,
             // As `$binary` it would equal the binary value with the same bytes.
             (Value::String(text) | Value::Symbol(text), _) if str::from_utf8(text).is_err() => {
                 json.wrapped("$brokenString", &hex::encode(text))
@@ -115,8 +140,8 @@ pub(super) fn put_uuid(out: &mut Vec<u8>, bytes: &[u8]) {
 /// Formats a number exactly, so that the double 0.1 differs from the decimal 0.1, while 1.0 equals 1.
 pub fn exact_number(value: Value) -> Option<String> {
     Some(match value {
-        Value::Int32(n) => n.to_string(),
-        Value::Int64(n) => n.to_string(),
+        Value::Int32(n) => itoa::Buffer::new().format(n).to_owned(),
+        Value::Int64(n) => itoa::Buffer::new().format(n).to_owned(),
         Value::Double(0.0) => "0".to_owned(),
         Value::Double(n) if !n.is_finite() => double_text(n),
         Value::Double(n) if n.fract() == 0.0 => format!("{n:.0}"),

@@ -2,7 +2,8 @@
 
 use std::cell::Cell;
 
-use super::{Encoder, Scratch, dotted, key};
+use super::merge_key::dotted;
+use super::{Encoder, Scratch, key};
 use crate::base::document::{Document, Flaw, Value};
 use crate::base::mask::{Masked, WITHHELD};
 use crate::base::{Error, FieldPath, Result};

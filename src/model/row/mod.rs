@@ -9,6 +9,7 @@ mod id;
 mod json;
 mod key;
 mod masking;
+mod merge_key;
 mod rows;
 mod subject;
 mod survey;
@@ -25,10 +26,11 @@ pub use self::id::IdText;
 use self::json::{Json, put_hex};
 pub use self::key::{Key, exact_number};
 pub use self::masking::{Remasked, Stored};
+use self::merge_key::id_of;
 pub use self::rows::{Cells, Line, Rows};
 pub use self::subject::{Person, subject_ids};
-use self::survey::Findings;
 pub use self::survey::Survey;
+use self::survey::{Findings, Masking, Shortcut};
 use self::wanted::{Found, Wanted};
 use crate::base::document::{Document, Value, object_id_time};
 use crate::base::kind::ColumnType;
@@ -93,6 +95,10 @@ pub struct Encoder<'t> {
     daily: Option<usize>,
     /// For each column, whether the rename guard watches it.
     guarded: Vec<bool>,
+    /// The indexes of `_payload` and `_misfits`.
+    payload_at: usize,
+    misfits_at: usize,
+    has_variants: bool,
 }
 
 /// Where a row's key comes from.
@@ -111,6 +117,7 @@ pub struct Scratch {
     keys: Vec<u64>,
     entered: Vec<*const Wanted>,
     survey: Option<Survey>,
+    shortcut: Shortcut,
 }
 
 impl Scratch {
@@ -153,6 +160,7 @@ impl<'t> Encoder<'t> {
         let mut guarded = vec![false; table.columns.len()];
         table.guarded().for_each(|(index, ..)| guarded[index] = true);
         let format_hash = xxh3_64(row_format.as_bytes());
+        let index_of = |content| table.columns.iter().position(|column| column.content == content).unwrap_or(0);
         Ok(Self {
             table,
             key: hash_key,
@@ -164,26 +172,10 @@ impl<'t> Encoder<'t> {
             format_hash,
             daily,
             guarded,
+            payload_at: index_of(Content::Payload),
+            misfits_at: index_of(Content::Misfits),
+            has_variants: table.target.features().has_variants,
         })
-    }
-
-    /// Describes what the merge key is made of. Rows keyed in one form do not match rows keyed in another.
-    pub fn key_form(&self) -> String {
-        let part = |path: &FieldPath, masked| if masked { format!("hash({path})") } else { path.to_string() };
-        let shard_key = self.shard_key.iter().map(|(path, masked)| part(path, *masked));
-        let columns = self.table.declared_key().map(|key| format!("which is ({})", key.join(", ")));
-        let id = part(&FieldPath::id(), self.hashes_id);
-        let database = self.has_tenants.then(|| "_database".to_owned());
-        Vec::from_iter([id].into_iter().chain(database).chain(shard_key).chain(columns)).join(", ")
-    }
-
-    pub fn hash_key(&self) -> Option<&HashKey> {
-        self.key.as_ref().filter(|_| !self.table.hash.is_empty() || self.sealing_key().is_some())
-    }
-
-    /// Returns the key to encrypt stored ids with, if part of the merge key is hashed.
-    pub fn sealing_key(&self) -> Option<&HashKey> {
-        self.key.as_ref().filter(|_| self.hashes_id || self.shard_key.iter().any(|(_, masked)| *masked))
     }
 
     /// Appends a document's row, and returns its hash. After an error, `rows` must be discarded.
@@ -196,8 +188,35 @@ impl<'t> Encoder<'t> {
         spill: Spill,
     ) -> Result<Digest> {
         let (database, original) = self.untag(Document::new(bytes)?);
-        let masked = self.masked(bytes, original, scratch)?;
-        self.put(&masked, Identity::Source(original, database), rows, tally, scratch, spill)
+        let masked: Cow<[u8]>;
+        let mut found = vec![Found::Nothing; self.table.columns.len()];
+        let mut findings = self.take_shortcut((original, Masking::Pending), &mut found, rows, scratch);
+        if findings.is_some() {
+            masked = if self.has_tenants { original.to_bytes().into() } else { bytes.into() };
+        } else {
+            masked = self.masked(bytes, original, scratch)?;
+            findings = self.take_shortcut((Document::new(&masked)?, Masking::Done), &mut found, rows, scratch);
+        }
+        let identity = Identity::Source(original, database);
+        self.put((&masked, findings.map(|findings| (findings, &found[..]))), identity, rows, tally, scratch, spill)
+    }
+
+    /// Appends the payload and finds the columns' values, unless it returns `None`.
+    fn take_shortcut<'d>(
+        &self,
+        document: (Document<'d>, Masking),
+        found: &mut [Found<'d>],
+        rows: &mut Rows,
+        Scratch { keys, survey, shortcut, .. }: &mut Scratch,
+    ) -> Option<Findings<'d>> {
+        let mut json = self.json(&mut rows.columns[self.payload_at].bytes, keys);
+        shortcut.take((self.table, survey.as_mut()?), document, &mut json, found)
+    }
+
+    fn json<'a>(&self, out: &'a mut Vec<u8>, keys: &'a mut Vec<u64>) -> Json<'a> {
+        let mut json = Json::new(out, self.table.payload, keys);
+        json.is_variant = self.has_variants;
+        json
     }
 
     fn untag<'a>(&self, document: Document<'a>) -> (Option<&'a str>, Document<'a>) {
@@ -219,12 +238,13 @@ impl<'t> Encoder<'t> {
         scratch: &mut Scratch,
         spill: Spill,
     ) -> Result<Digest> {
-        self.put(masked, Identity::Stored(stored), rows, tally, scratch, spill)
+        self.put((masked, None), Identity::Stored(stored), rows, tally, scratch, spill)
     }
 
+    /// `walked` is what the shortcut has found, if it has appended the payload.
     fn put(
         &self,
-        masked: &[u8],
+        (masked, walked): (&[u8], Option<(Findings, &[Found])>),
         identity: Identity,
         rows: &mut Rows,
         tally: &mut Tally,
@@ -236,41 +256,40 @@ impl<'t> Encoder<'t> {
             Identity::Source(original, database) => (original, id_of(original)?, database),
             Identity::Stored(_) => (document, Value::Null, None),
         };
-        let findings = scratch.survey(self.table).check(self.table, document)?;
+        let (has_payload, mut searched) = (walked.is_some(), Vec::new());
+        let (findings, found) = match walked {
+            Some(walked) => walked,
+            None => {
+                searched.resize(self.table.columns.len(), Found::Nothing);
+                scratch.entered.clear();
+                self.wanted.find(document, &mut searched, &mut scratch.entered)?;
+                (scratch.survey(self.table).check(self.table, document)?, &searched[..])
+            }
+        };
         let hash = self.digest(masked, &findings);
-        let mut found = vec![Found::Nothing; rows.columns.len()];
-        scratch.entered.clear();
-        self.wanted.find(document, &mut found, &mut scratch.entered)?;
 
         let (mut misfits, mut row_bytes, mut id_type) = (Vec::new(), 0, "");
-        let (mut payload_at, mut misfits_at) = (0, 0);
+        let Self { payload_at, misfits_at, .. } = *self;
         for (index, (column, cells)) in self.table.columns.iter().zip(&mut rows.columns).enumerate() {
-            let (start, out) = (cells.bytes.len(), &mut cells.bytes);
+            let (start, out) = (cells.start(), &mut cells.bytes);
             let mut json = |out: &mut Vec<u8>, value| {
-                let mut json = Json::new(out, self.table.payload, &mut scratch.keys);
-                json.is_variant = self.table.target.features().has_variants;
+                let mut json = self.json(out, &mut scratch.keys);
                 json.value(value).map(|()| json.inexact)
             };
-            let (filled, misfit) = match (&column.content, found[index]) {
+            let (filled, misfit) = match (&column.content, &found[index]) {
                 (Content::Field { .. }, Found::Nothing | Found::Value(Value::Null | Value::Undefined)) => {
                     (false, false)
                 }
                 (Content::Field { .. }, Found::Blocked) => (false, true),
                 (Content::Field { .. }, Found::Value(value)) if column.r#type == ColumnType::Json => {
-                    (true, json(out, value)?)
+                    (true, json(out, *value)?)
                 }
                 (Content::Field { .. }, Found::Value(value)) => {
-                    let filled = cell::put(out, value, column.r#type, self.table.payload).is_some();
+                    let filled = cell::put(out, *value, column.r#type, self.table.payload).is_some();
                     (filled, !filled)
                 }
-                (Content::Payload, _) => {
-                    payload_at = index;
-                    (true, json(out, Value::Object(document))?)
-                }
-                (Content::Misfits, _) => {
-                    misfits_at = index;
-                    continue;
-                }
+                (Content::Payload, _) => (true, !has_payload && json(out, Value::Object(document))?),
+                (Content::Misfits, _) => continue,
                 _ if let Identity::Stored(stored) = identity => {
                     (stored[index].inspect(|cell| out.extend(*cell)).is_some(), false)
                 }
@@ -318,18 +337,26 @@ impl<'t> Encoder<'t> {
         if (is_too_large || was_misfit) && !misfits.contains(&payload_at) {
             misfits.push(payload_at);
         }
-        let of_view = findings.misfits.iter().map(|index| self.table.readings[*index].name.as_str());
-        let names = misfits.iter().map(|index| self.table.name_in_view(&self.table.columns[*index])).chain(of_view);
-        let names = Vec::from_iter(names.collect::<indexmap::IndexSet<_>>());
-        rows.columns[misfits_at].bytes.extend(names.join(",").as_bytes());
-        rows.columns[misfits_at].close(!names.is_empty());
-        misfits.iter().for_each(|index| tally.misfits[*index] += 1);
-        names.iter().for_each(|name| *tally.named.entry((*name).to_owned()).or_default() += 1);
-        tally.with_misfits += u64::from(!names.is_empty());
+        let has_misfits = !(misfits.is_empty() && findings.misfits.is_empty());
+        if has_misfits {
+            self.name_misfits(&misfits, &findings, &mut rows.columns[misfits_at].bytes, tally);
+        }
+        rows.columns[misfits_at].close(has_misfits);
         tally.documents += 1;
         tally.digest = tally.digest + hash;
         rows.count += 1;
         Ok(hash)
+    }
+
+    /// Appends a row's `_misfits`, and counts them. `columns` has the indexes of the columns that do not fit.
+    fn name_misfits(&self, columns: &[usize], findings: &Findings, out: &mut Vec<u8>, tally: &mut Tally) {
+        let of_view = findings.misfits.iter().map(|index| self.table.readings[*index].name.as_str());
+        let names = columns.iter().map(|index| self.table.name_in_view(&self.table.columns[*index])).chain(of_view);
+        let names = Vec::from_iter(names.collect::<indexmap::IndexSet<_>>());
+        out.extend(names.join(",").as_bytes());
+        columns.iter().for_each(|index| tally.misfits[*index] += 1);
+        names.iter().for_each(|name| *tally.named.entry((*name).to_owned()).or_default() += 1);
+        tally.with_misfits += 1;
     }
 
     /// Masks a document, checks it against the view, and passes both results to `inspect`.
@@ -397,76 +424,6 @@ impl<'t> Encoder<'t> {
         }
         rows.count += 1;
     }
-
-    /// Returns a document's merge key. `in_event` is for a change event's `documentKey`, whose paths are dotted names.
-    pub fn key(&self, document: Document, in_event: bool) -> Result<Key> {
-        let (database, document) = self.untag(document);
-        let (id, mut id_type, mut key) = (id_of(document)?, "", Vec::new());
-        // A deleted document's key is staged too, so refuse one that holds a masked value.
-        if in_event && !(matches!(id, Value::ObjectId(_)) && self.shard_key.is_empty()) {
-            self.mask(document, &mut Scratch::default())?;
-        }
-        let lookup = |path: &FieldPath| if in_event { dotted(document, path) } else { document.find(path.keys()) };
-        for column in self.table.merge_key() {
-            self.put_key(&mut key, &column.content, (id, &mut id_type, database), &lookup)?;
-            key.push(Key::END);
-        }
-        Ok(Key(key.into()))
-    }
-
-    /// Returns the document `{_id: value}` for a key, unless the id is hashed or cannot be parsed back.
-    pub fn id_of_key(&self, key: &Key) -> Option<Vec<u8>> {
-        let id = key.to_id().filter(|_| !self.hashes_id)?;
-        Some(self.database_of(key).map_or(id.clone(), |database| tenant::tag(database, &id)))
-    }
-
-    /// Returns the tenant's database, which follows `_id` and `_id_type` in the key.
-    pub fn database_of<'k>(&self, key: &'k Key) -> Option<&'k str> {
-        str::from_utf8(key.parts().nth(2).filter(|_| self.has_tenants)?).ok()
-    }
-
-    /// Appends a column of the merge key, and returns whether `content` is one. `_id` comes first, and sets the type.
-    fn put_key<'a>(
-        &self,
-        out: &mut Vec<u8>,
-        content: &Content,
-        (id, id_type, database): (Value, &mut &'static str, Option<&str>),
-        lookup: &dyn Fn(&FieldPath) -> Option<Value<'a>>,
-    ) -> Result<bool> {
-        match content {
-            Content::Id if self.hashes_id => {
-                *id_type = key::put_text(&mut Vec::new(), id)?;
-                out.extend(self.hashed(id)?.as_bytes());
-            }
-            Content::Id => *id_type = key::put_text(out, id)?,
-            Content::IdType => out.extend(id_type.as_bytes()),
-            Content::Database => out.extend(database.expect("a tenant's documents are tagged").as_bytes()),
-            Content::ShardKey { .. } => {
-                out.push(b'[');
-                for (index, (path, masked)) in self.shard_key.iter().enumerate() {
-                    out.extend((index > 0).then_some(b','));
-                    // A shard key that is missing is null.
-                    let value = lookup(path).unwrap_or(Value::Null);
-                    let hashed = masked.then(|| self.hashed(value)).transpose()?;
-                    key::put_json(out, hashed.as_ref().map_or(value, |hash| Value::String(hash.as_bytes())))?;
-                }
-                out.push(b']');
-            }
-            _ => return Ok(false),
-        }
-        Ok(true)
-    }
-}
-
-fn id_of(document: Document<'_>) -> Result<Value<'_>> {
-    document.get("_id")?.ok_or_else(|| {
-        Error::refused("missing-id", "a document has no `_id`, which is the merge key")
-            .help("let the view or the export keep `_id`")
-    })
-}
-
-fn dotted<'a>(key: Document<'a>, path: &FieldPath) -> Option<Value<'a>> {
-    key.get(&path.to_dotted()).ok()?
 }
 
 #[cfg(test)]

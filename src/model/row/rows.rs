@@ -30,6 +30,7 @@ impl Cells {
         self.close(true);
     }
 
+    #[inline]
     pub(super) fn start(&self) -> usize {
         self.ends.last().copied().unwrap_or(0)
     }
@@ -51,16 +52,17 @@ impl Rows {
         Self { columns: table.staged_columns().iter().map(|_| Cells::default()).collect(), count: 0 }
     }
 
-    /// Takes the rows, and leaves empty buffers of about the same capacity, so that the next rows need no reallocation.
-    pub fn take(&mut self, most_bytes: usize) -> Self {
+    /// Empties the buffers, and keeps about the capacity that they used, so that the next rows need no new memory.
+    pub fn recycle(&mut self, most_bytes: usize) {
         let room = |used: usize| (used + used / 8).min(most_bytes);
-        let like = |Cells { bytes, ends, levels }: &Cells| Cells {
-            bytes: Vec::with_capacity(room(bytes.len())),
-            ends: Vec::with_capacity(room(ends.len())),
-            levels: Vec::with_capacity(room(levels.len())),
-        };
-        let columns = self.columns.iter().map(like).collect();
-        std::mem::replace(self, Self { columns, count: 0 })
+        for Cells { bytes, ends, levels } in &mut self.columns {
+            let used = [bytes.len(), ends.len(), levels.len()];
+            bytes.clear();
+            bytes.shrink_to(room(used[0]));
+            ends.shrink_to(room(used[1]));
+            levels.shrink_to(room(used[2]));
+        }
+        self.clear();
     }
 
     pub fn clear(&mut self) {

@@ -222,6 +222,7 @@ proptest! {
         prop_assert!(serde_json::from_slice::<serde_json::Value>(cell("_payload").unwrap()).is_ok());
         let key = encoder.key(document, false).unwrap();
         prop_assert_eq!(&key, &Key::new([cell("_id").unwrap(), cell("_id_type").unwrap()]));
+        prop_assert_eq!(key.has_id(), key.to_id().is_some());
         if let Some(id) = key.to_id() {
             prop_assert_eq!(encoder.key(Document::new(&id).unwrap(), false).unwrap(), key);
         }
@@ -237,5 +238,11 @@ proptest! {
     fn a_decimal_is_spelled_as_the_bson_crate_spells_it(digits in 0..10u128.pow(34), shift in 0..35u32, exponent in prop_oneof![-45..5i32, -6176..6111], negative: bool) {
         let bits = u128::from(negative) << 127 | ((exponent + 6176) as u128) << 113 | (digits / 10u128.pow(shift));
         prop_assert_eq!(json::decimal_text(&bits.to_le_bytes()), bson::Decimal128::from_bytes(bits.to_le_bytes()).to_string());
+    }
+
+    #[test]
+    fn a_plain_decimal_is_parsed_as_the_bson_crate_parses_it(text in "-?(0|[1-9][0-9]{0,20})(\\.0{0,9}[0-9]{0,20}[1-9])?") {
+        let ours = crate::base::decimal::Decimal::parse_plain(&text).map(|decimal| decimal.to_bytes());
+        prop_assert_eq!(ours, text.parse::<bson::Decimal128>().ok().map(|decimal| decimal.bytes()));
     }
 }

@@ -1,6 +1,7 @@
 //! Several paths as a tree, so that one walk over a document finds them all.
 
 use crate::base::document::{Document, Flaw, Value};
+use crate::base::keys;
 
 #[derive(Default)]
 pub(super) struct Wanted {
@@ -36,19 +37,27 @@ impl Wanted {
         found: &mut [Found<'a>],
         entered: &mut Vec<*const Self>,
     ) -> Result<(), Flaw> {
-        for element in object {
-            let (key, value) = element?;
-            let Some(child) = self.below.iter().find(|child| child.key.as_bytes() == key) else { continue };
+        let mut missing = self.below.len();
+        for element in object.elements() {
+            let element = element?;
+            let Some(child) = self.below.iter().find(|child| keys::is_same(child.key.as_bytes(), element.key)) else {
+                continue;
+            };
             // Of duplicate keys the first wins, as in BigQuery.
             if entered.contains(&(child as *const Self)) {
                 continue;
             }
             entered.push(child);
+            let value = element.value()?;
             child.here.iter().for_each(|column| found[*column] = Found::Value(value));
             match value {
                 Value::Object(inner) if !child.below.is_empty() => child.find(inner, found, entered)?,
                 Value::Array(_) => child.within.iter().for_each(|column| found[*column] = Found::Blocked),
                 _ => {}
+            }
+            missing -= 1;
+            if missing == 0 {
+                break;
             }
         }
         Ok(())

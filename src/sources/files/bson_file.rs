@@ -1,7 +1,7 @@
 //! Reads concatenated BSON documents, each starting with its length, as a `.bson` file and an archive have them.
 
 use std::fmt::Display;
-use std::io::{BufReader, Read};
+use std::io::{BufRead, BufReader, Read};
 use std::path::Path;
 
 use super::Sink;
@@ -55,6 +55,11 @@ impl<'a> Frames<'a> {
     }
 
     fn append(&mut self, length: usize) -> Result<usize> {
+        if let Some(buffered) = self.input.buffer().get(..length) {
+            self.bytes.extend_from_slice(buffered);
+            self.input.consume(length);
+            return Ok(length);
+        }
         self.input.by_ref().take(length as u64).read_to_end(&mut self.bytes).map_err(|cause| self.broken(&cause))
     }
 

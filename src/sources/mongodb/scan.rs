@@ -14,7 +14,7 @@ use super::collection::Collection;
 use super::failure::failure;
 use super::sampling::{TIME_LIMIT, most_draws};
 use super::server::ask_within;
-use crate::base::document::{Document, Flaw, Value, write_document, write_key};
+use crate::base::document::{Document, Flaw, Value, tag, write_document, write_key};
 use crate::base::{Error, Result};
 use crate::engine::source::{Description, Each, Id, Query, Source};
 use crate::platform::retry::Retries;
@@ -198,13 +198,15 @@ pub fn scan(collection: &Collection, query: &Query, each: Each) -> Result<u64> {
                 continue 'reopen;
             };
             collection.shared.pace.wait(batch.as_raw_document().as_bytes().len());
-            let documents = documents_of(&batch)?;
-            for (bytes, document) in &documents {
-                if !(repeating && resume.is_repeat(bytes, *document, &mut repeating)?) {
+            let mut documents = Vec::new();
+            for found in documents_of(&batch)? {
+                let (bytes, document) = found?;
+                if !(repeating && resume.is_repeat(bytes, document, &mut repeating)?) {
                     each(bytes)?;
                     progress::document();
                     count += 1;
                 }
+                documents.push((bytes, document));
             }
             if can_resume && resume.advance(&documents)? {
                 retries = Retries::new();
@@ -219,7 +221,7 @@ pub fn scan(collection: &Collection, query: &Query, each: Each) -> Result<u64> {
 fn among(ids: &[Id]) -> Result<RawDocumentBuf> {
     let mut list = Vec::new();
     write_document(&mut list, |out| {
-        write_key(out, 0x04, b"$in");
+        write_key(out, tag::ARRAY, b"$in");
         write_document(out, |out| {
             ids.iter().enumerate().try_for_each(|(index, id)| {
                 let id = Document::new(&id.0)?.elements().next().unwrap_or(Err(Flaw::Malformed))?;
@@ -233,10 +235,10 @@ fn among(ids: &[Id]) -> Result<RawDocumentBuf> {
 }
 
 /// Returns a batch's documents, raw and parsed. The reply's own nesting does not count towards their depth limit.
-pub(super) fn documents_of(batch: &RawBatch) -> Result<Vec<(&[u8], Document<'_>)>> {
+pub(super) fn documents_of(batch: &RawBatch) -> Result<impl Iterator<Item = Result<(&[u8], Document<'_>)>>> {
     let array = Document::new(batch.doc_slices().map_err(failure)?.as_bytes())?;
     let parse = |bytes| Ok((bytes, Document::new(bytes)?));
-    array.elements().map(|element| parse(element?.bytes)).collect()
+    Ok(array.elements().map(move |element| parse(element?.bytes)))
 }
 
 /// Where a scan resumes after a lost cursor.

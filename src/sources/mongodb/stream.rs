@@ -194,7 +194,7 @@ impl ChangeReader for Events<'_> {
         }
         let batch = retry_transient(|| self.fetch().inspect_err(|_| self.close()))?;
         let (token, time) = token_of(&batch)?;
-        let raw = Vec::from_iter(documents_of(&batch)?.into_iter().map(|(_, event)| event));
+        let raw = documents_of(&batch)?.map(|found| Ok(found?.1)).collect::<Result<Vec<_>>>()?;
         let events = match self.watched.tenants {
             Some(tenants) => tenants.admit(&raw)?,
             None => raw.iter().copied().map(event_of).collect::<Result<_>>()?,

@@ -3,7 +3,8 @@
 use jiff::civil::DateTime;
 use jiff::tz::{AmbiguousOffset, Offset, TimeZone};
 
-use crate::base::document::{Value, write_document, write_key, write_string};
+use crate::base::decimal::Decimal;
+use crate::base::document::{Value, tag, write_document, write_key, write_string};
 use crate::base::kind::{self, ColumnType, Kind};
 use crate::base::quote;
 use crate::model::row;
@@ -145,28 +146,28 @@ impl Column {
     /// Appends a value as the BSON element `key`. Without a `reading`, it takes the form for `_id`, which `literal` can
     /// read back. A value that does not fit the column's type, like a zero date, stays text.
     pub fn put(&self, out: &mut Vec<u8>, key: &str, cell: Option<&[u8]>, reading: Option<&Reading>) {
-        let Some(cell) = cell else { return write_key(out, 0x0a, key.as_bytes()) };
-        let mut put = |tag, bytes: &[&[u8]]| {
-            write_key(out, tag, key.as_bytes());
+        let Some(cell) = cell else { return write_key(out, tag::NULL, key.as_bytes()) };
+        let mut put = |type_tag, bytes: &[&[u8]]| {
+            write_key(out, type_tag, key.as_bytes());
             bytes.iter().for_each(|bytes| out.extend_from_slice(bytes));
         };
-        let text = match (&self.form, str::from_utf8(cell)) {
+        let text = match (&self.form, simdutf8::basic::from_utf8(cell)) {
             (Form::Bytes, _) | (_, Err(_)) => {
                 let is_marked = matches!(&self.form, Form::Text { charset, .. } if !charset.starts_with("utf8"));
                 let bytes = cell.strip_prefix(&[UNCONVERTED]).filter(|_| is_marked).unwrap_or(cell);
-                return put(0x05, &[&(bytes.len() as u32).to_le_bytes(), &[0], bytes]);
+                return put(tag::BINARY, &[&(bytes.len() as u32).to_le_bytes(), &[0], bytes]);
             }
             (_, Ok(text)) => text,
         };
         let mut time = None;
         match (&self.form, reading) {
             (Form::Integer | Form::Unsigned, _) if let Ok(n) = text.parse::<i64>() => {
-                return put(0x12, &[&n.to_le_bytes()]);
+                return put(tag::INT64, &[&n.to_le_bytes()]);
             }
-            (Form::Double, _) if let Ok(n) = text.parse::<f64>() => return put(0x01, &[&n.to_le_bytes()]),
+            (Form::Double, _) if let Ok(n) = text.parse::<f64>() => return put(tag::DOUBLE, &[&n.to_le_bytes()]),
             // The shortest decimal that gives the FLOAT back is the one that someone typed.
             (Form::Float, _) if let Ok(Ok(n)) = text.parse::<f64>().map(|n| (n as f32).to_string().parse::<f64>()) => {
-                return put(0x01, &[&n.to_le_bytes()]);
+                return put(tag::DOUBLE, &[&n.to_le_bytes()]);
             }
             (Form::Unsigned | Form::Decimal { before: ..=38, .. }, _) => {
                 let short = || text.contains('.').then(|| text.trim_end_matches('0').trim_end_matches('.'));
@@ -175,15 +176,16 @@ impl Column {
                 // As a Decimal128, 0.0000000001 would be printed as 1E-10.
                 let is_text =
                     reading.is_some_and(|own| own.has_text_decimals) && self.r#type() == ColumnType::BigNumeric;
-                let is_plain = |decimal: &bson::Decimal128| !is_text || !decimal.to_string().contains('E');
-                if let Some(decimal) = spellings.find_map(|text| text.parse().ok()).filter(is_plain) {
-                    return put(0x13, &[&decimal.bytes()]);
+                let is_plain =
+                    |bytes: &[u8; 16]| !is_text || !bson::Decimal128::from_bytes(*bytes).to_string().contains('E');
+                if let Some(bytes) = spellings.find_map(Decimal::parse_plain).map(Decimal::to_bytes).filter(is_plain) {
+                    return put(tag::DECIMAL, &[&bytes]);
                 }
                 // Decimal128 has only 34 digits. This wrapper looks the same in the JSON payload.
                 if reading.is_some() {
-                    put(0x03, &[]);
+                    put(tag::OBJECT, &[]);
                     let Ok(()) = write_document(out, |out| {
-                        write_key(out, 0x02, b"$numberDecimal");
+                        write_key(out, tag::STRING, b"$numberDecimal");
                         write_string(out, text.as_bytes());
                         Ok::<_, std::convert::Infallible>(())
                     });
@@ -194,7 +196,7 @@ impl Column {
             (Form::DateTime, Some(reading)) => time = instant(text, &reading.zone),
             _ => {}
         }
-        put(0x02, &[]);
+        put(tag::STRING, &[]);
         write_string(out, time.as_deref().unwrap_or(text).as_bytes());
     }
 
@@ -227,6 +229,12 @@ impl Column {
 
 /// Converts a local time to RFC 3339. An ambiguous time takes its first offset, and a skipped time gives None.
 fn instant(text: &str, zone: &TimeZone) -> Option<String> {
+    let is_time = |text: &String| kind::time_string(text.as_bytes()).is_some();
+    if *zone == TimeZone::UTC {
+        let (day, clock) = text.split_once(' ')?;
+        let clock = if clock.contains('.') { clock.trim_end_matches('0').trim_end_matches('.') } else { clock };
+        return Some([day, "T", clock, "Z"].concat()).filter(is_time);
+    }
     let clock: DateTime = text.parse().ok()?;
     let offset = match zone.to_ambiguous_timestamp(clock).offset() {
         AmbiguousOffset::Unambiguous { offset } | AmbiguousOffset::Fold { before: offset, .. } => offset,
@@ -234,7 +242,6 @@ fn instant(text: &str, zone: &TimeZone) -> Option<String> {
     };
     let (sign, minutes) = (if offset.is_negative() { '-' } else { '+' }, offset.seconds().abs() / 60);
     let local = format!("{clock}{sign}{:02}:{:02}", minutes / 60, minutes % 60);
-    let is_time = |text: &String| kind::time_string(text.as_bytes()).is_some();
     // RFC 3339 has no offsets with seconds, which local mean times have.
     let local = Some(local).filter(|text| offset != Offset::UTC && offset.seconds() % 60 == 0 && is_time(text));
     local.or_else(|| {

@@ -4,7 +4,7 @@ use std::convert::Infallible;
 
 use super::catalogue::Layout;
 use super::column::Column;
-use crate::base::document::{Document, Value, write_document, write_key};
+use crate::base::document::{Document, Value, tag, write_document, write_key};
 use crate::base::{Error, Result};
 use crate::engine::source::Id;
 
@@ -14,7 +14,7 @@ impl Layout {
         if let [only] = self.key[..] {
             return self.columns[only].put(out, "_id", cells.next().flatten(), None);
         }
-        write_key(out, 0x03, b"_id");
+        write_key(out, tag::OBJECT, b"_id");
         let Ok(()) = write_document(out, |out| {
             self.key_columns().zip(cells).for_each(|(column, cell)| column.put(out, &column.name, cell, None));
             Ok::<_, Infallible>(())

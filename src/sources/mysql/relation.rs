@@ -3,7 +3,7 @@
 use std::cell::{Cell, RefCell};
 use std::convert::Infallible;
 
-use aws_lc_rs::digest::{Context, SHA256};
+use aws_lc_rs::digest::{SHA256, digest};
 use jiff::tz::TimeZone;
 
 use super::catalogue::Layout;
@@ -33,18 +33,20 @@ fn checksum_sql(columns: &[&Column]) -> String {
     format!("COUNT(*), IFNULL(SUM(CAST(CONV(LEFT(SHA2(CONCAT({row}), 256), 16), 16, 10) AS UNSIGNED)), 0)")
 }
 
-/// Adds a row to a checksum, as `checksum_sql` does.
-fn add_row(checksum: &mut Checksum, cells: &Cells) {
-    let mut hash = Context::new(&SHA256);
+/// Adds a row to a checksum, as `checksum_sql` does. `text` is a buffer.
+fn add_row(checksum: &mut Checksum, cells: &Cells, text: &mut Vec<u8>) {
+    text.clear();
     for cell in cells {
         match cell {
-            Some(bytes) => [itoa::Buffer::new().format(bytes.len()).as_bytes(), b":", bytes]
-                .iter()
-                .for_each(|part| hash.update(part)),
-            None => hash.update(b"N"),
+            Some(bytes) => {
+                text.extend_from_slice(itoa::Buffer::new().format(bytes.len()).as_bytes());
+                text.push(b':');
+                text.extend_from_slice(bytes);
+            }
+            None => text.push(b'N'),
         }
     }
-    let first = hash.finish().as_ref().first_chunk().copied().expect("a SHA-256 has 32 bytes");
+    let first = digest(&SHA256, text).as_ref().first_chunk().copied().expect("a SHA-256 has 32 bytes");
     (checksum.rows, checksum.sum) = (checksum.rows + 1, checksum.sum + u128::from(u64::from_be_bytes(first)));
 }
 
@@ -156,7 +158,7 @@ impl Relation {
             let selected = Vec::from_iter(columns.iter().map(|column| column.selected())).join(", ");
             for filter in &filters {
                 connection.each(&format!("SELECT {selected} FROM {} WHERE {filter}", layout.table), &mut |cells| {
-                    add_row(&mut check, &cells);
+                    add_row(&mut check, &cells, &mut document);
                     document.clear();
                     let Ok(()) = write_document(&mut document, |out| {
                         layout.put_id(out, key.iter().map(|index| cells[*index].as_deref()));

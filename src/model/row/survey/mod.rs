@@ -1,13 +1,16 @@
 //! Checks every field of the view in each document, and notes the paths and kinds that the documents have.
 
+mod shortcut;
+
 use std::collections::{BTreeMap, BTreeSet};
 
-use indexmap::IndexMap;
 use xxhash_rust::xxh3::xxh3_64;
 
+pub(super) use self::shortcut::{Masking, Shortcut};
 use super::{cell, geojson};
 use crate::base::FieldPath;
 use crate::base::document::{Document, Flaw, Value};
+use crate::base::keys::KeyMap;
 use crate::base::kind::{ColumnType, Holds, Kind, ViewType};
 use crate::base::mask::Withheld;
 use crate::base::path::Segment;
@@ -39,7 +42,7 @@ fn listed(kinds: Kinds) -> BTreeSet<Kind> {
 struct Node {
     path: FieldPath,
     parent: usize,
-    members: IndexMap<Box<[u8]>, usize, foldhash::fast::RandomState>,
+    members: KeyMap,
     element: Option<usize>,
     /// Set for a map whose values the view reads.
     values: Option<usize>,
@@ -64,6 +67,13 @@ struct Node {
     last_object: u64,
 }
 
+impl Node {
+    /// Whether the survey looks at the members of an object here.
+    fn is_entered(&self) -> bool {
+        self.takes_keys || !self.members.is_empty() || self.values.is_some()
+    }
+}
+
 /// The result of checking one document against the view.
 #[derive(Default)]
 pub struct Findings<'d> {
@@ -80,6 +90,9 @@ pub struct Findings<'d> {
 impl Findings<'_> {
     /// Returns a value to mix into the row's hash, so that the row is rewritten when its misfits or conversions change.
     pub fn mark(&self, table: &Table) -> u64 {
+        if self.misfits.is_empty() && self.converted.is_empty() {
+            return 0;
+        }
         let readings = self.misfits.iter().chain(&self.converted).map(|index| &table.readings[*index]);
         let names = BTreeSet::from_iter(readings.map(|reading| &reading.name));
         names.into_iter().fold(0, |mark, name| mark ^ xxh3_64(name.as_bytes()))
@@ -146,7 +159,7 @@ impl Survey {
 
     fn child(&self, parent: usize, segment: &Segment) -> Option<usize> {
         match segment {
-            Segment::Key(key) => self.nodes[parent].members.get(key.as_bytes()).copied(),
+            Segment::Key(key) => self.nodes[parent].members.get(key.as_bytes()),
             Segment::Element => self.nodes[parent].element,
             Segment::Any => self.nodes[parent].values,
         }
@@ -155,7 +168,7 @@ impl Survey {
     fn add(&mut self, parent: usize, segment: Segment) -> usize {
         let (number, above) = (self.nodes.len(), &mut self.nodes[parent]);
         match &segment {
-            Segment::Key(key) => _ = above.members.insert(key.as_bytes().into(), number),
+            Segment::Key(key) => above.members.insert(key.as_bytes(), number),
             Segment::Element => above.element = Some(number),
             Segment::Any => above.values = Some(number),
         }
@@ -195,20 +208,11 @@ impl Survey {
         findings: &mut Findings<'d>,
     ) -> Result<(), Flaw> {
         self.objects += 1;
-        let (number, mut expected) = (self.objects, 0);
-        for element in object {
-            let (key, value) = element?;
-            // Documents mostly repeat their order of keys, so the next member is tried before the hash table.
-            let node = &self.nodes[at];
-            let known = match node.members.get_index(expected) {
-                Some((name, child)) if **name == *key => Some((expected, *child)),
-                _ => node.members.get_full(key).map(|(index, _, child)| (index, *child)),
-            };
+        let (number, mut cursor) = (self.objects, self.nodes[at].members.cursor(object.elements()));
+        while let Some((element, known)) = self.nodes[at].members.next(&mut cursor)? {
+            let (key, value, node) = (element.key, element.value()?, &self.nodes[at]);
             let child = match known {
-                Some((index, child)) => {
-                    expected = index + 1;
-                    Some(child)
-                }
+                Some(child) => Some(child),
                 // A scalar `_id` is in the `_id` and `_id_type` columns.
                 None if at == ROOT && key == b"_id" && !matches!(value, Value::Object(_)) => continue,
                 None if node.takes_keys && !profile::is_data(key) => {
@@ -261,9 +265,7 @@ impl Survey {
                 };
                 return items.into_iter().try_for_each(|item| self.value(table, element, item?.1, findings));
             }
-            Value::Object(object) if node.takes_keys || !node.members.is_empty() || node.values.is_some() => {
-                self.object(table, at, object, findings)?
-            }
+            Value::Object(object) if node.is_entered() => self.object(table, at, object, findings)?,
             Value::Object(_) => node.is_partial = true,
             _ if is_new && !node.path.is_repeated() => findings.new_values.push((at, value)),
             _ => {}
