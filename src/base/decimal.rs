@@ -24,21 +24,17 @@ impl Decimal {
         Ok(Self { negative, coefficient, exponent: (exponent & 0x3fff) as i32 - 6176 })
     }
 
-    /// Parses digits with an optional sign and point, keeping trailing zeros. Returns `None` past 34 digits.
-    pub fn parse_plain(text: &str) -> Option<Self> {
+    /// Encodes a number as a Decimal128, if that is exact. The bson crate does the same, but too slowly for every row.
+    pub fn encode(text: &str) -> Option<[u8; 16]> {
         let size = text.strip_prefix('-').unwrap_or(text);
         let (whole, fraction) = size.split_once('.').unwrap_or((size, ""));
-        let add_digit = |sum: u128, digit: u8| {
-            (digit.is_ascii_digit() && sum < 10u128.pow(33)).then(|| sum * 10 + u128::from(digit - b'0'))
-        };
-        let coefficient = whole.bytes().chain(fraction.bytes()).try_fold(0, add_digit)?;
-        let exponent = -i32::from(u8::try_from(fraction.len()).ok()?);
-        (!whole.is_empty()).then_some(Self { negative: size.len() < text.len(), coefficient, exponent })
-    }
-
-    /// Encodes a number of up to 34 digits as a Decimal128.
-    pub fn to_bytes(self) -> [u8; 16] {
-        (u128::from(self.negative) << 127 | ((self.exponent + 6176) as u128) << 113 | self.coefficient).to_le_bytes()
+        let digits = || whole.bytes().chain(fraction.bytes());
+        if whole.is_empty() || size.len() > 34 || !digits().all(|digit| digit.is_ascii_digit()) {
+            return text.parse().ok().map(|decimal: bson::Decimal128| decimal.bytes());
+        }
+        let coefficient = digits().fold(0, |sum, digit| sum * 10 + u128::from(digit - b'0'));
+        let (sign, exponent) = (u128::from(size.len() < text.len()), 6176 - fraction.len() as u128);
+        Some((sign << 127 | exponent << 113 | coefficient).to_le_bytes())
     }
 
     /// Decodes a Decimal128 and drops its trailing zeros. Returns `None` if it is not finite.

@@ -23,6 +23,8 @@ pub struct Metadata {
     pub expiry: Option<u64>,
     /// The server keeps what it needs to give each update's result in a change stream.
     pub has_post_images: bool,
+    /// The documents are stored in the order of `_id`, which has no index of its own.
+    pub is_clustered: bool,
 }
 
 pub struct RangedIndex {
@@ -61,6 +63,7 @@ impl Metadata {
             hidden,
             index_names,
             expiry,
+            is_clustered: options.contains_key("clusteredIndex"),
             ..Self::default()
         };
         let images = options.get_document("changeStreamPreAndPostImages");

@@ -226,7 +226,14 @@ fn rows_lost_between_any_two_stages_commit_nothing() {
 #[test]
 fn a_source_that_gives_fewer_documents_than_it_counts_commits_nothing() {
     let server = fragile();
-    let pipeline = Pipeline::over(Database::on(&server, "short"), "short", "sync = \"full\"", (0..20).map(thing));
+    read_short(Database::on(&server, "short"), "short");
+    let clustered = Database::on(&server, "short_clustered");
+    clustered.command(doc! { "create": "things", "clusteredIndex": { "key": { "_id": 1 }, "unique": true } });
+    read_short(clustered, "short_clustered");
+}
+
+fn read_short(source: Database, name: &'static str) {
+    let pipeline = Pipeline::over(source, name, "sync = \"full\"", (0..20).map(thing));
     pipeline.sync(&[]);
     // The scan reads what a majority has, which stays behind. When the job counts that, it has caught up.
     let freeze = |mode: &str| pipeline.source.admin(doc! { "configureFailPoint": "disableSnapshotting", "mode": mode });

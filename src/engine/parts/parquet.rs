@@ -44,11 +44,9 @@ pub(super) fn schema(table: &Table) -> TypePtr {
 
 /// `first` is the place of the first row in its batch. The rows keep their buffers.
 pub(super) fn write(schema: TypePtr, rows: &mut Rows, first: u64) -> Result<Vec<u8>> {
-    // BigQuery reads every value once, so dictionaries and statistics would cost time and save none. So would
-    // compressing a hash.
+    // BigQuery reads every value once, so dictionaries and statistics would cost time and save none.
     let properties = WriterProperties::builder()
         .set_compression(Compression::ZSTD(ZstdLevel::try_new(1)?))
-        .set_column_compression("_row_hash".into(), Compression::UNCOMPRESSED)
         .set_data_page_size_limit(PAGE_BYTES)
         .set_dictionary_enabled(false)
         .set_statistics_enabled(EnabledStatistics::None)

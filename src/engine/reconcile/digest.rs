@@ -129,7 +129,7 @@ impl Reader<'_> {
 
     fn double(&self, n: f64) -> u64 {
         let spelled = |exact: i128| if self.is_shortest { n.to_string().parse().unwrap_or(exact) } else { exact };
-        whole(n).map_or_else(|| pair(n.to_bits(), 0, 2), |exact| integer(spelled(exact)))
+        whole(n).map_or_else(|| xxh3_64_with_seed(&n.to_le_bytes(), 2), |exact| integer(spelled(exact)))
     }
 }
 

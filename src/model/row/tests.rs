@@ -241,8 +241,8 @@ proptest! {
     }
 
     #[test]
-    fn a_plain_decimal_is_parsed_as_the_bson_crate_parses_it(text in "-?(0|[1-9][0-9]{0,20})(\\.0{0,9}[0-9]{0,20}[1-9])?") {
-        let ours = crate::base::decimal::Decimal::parse_plain(&text).map(|decimal| decimal.to_bytes());
+    fn a_decimal_is_parsed_as_the_bson_crate_parses_it(text in "-?0?[0-9]{1,20}(0{0,20}|[0-9]{0,20})(\\.0{0,9}[0-9]{0,12}0{0,25})?") {
+        let ours = crate::base::decimal::Decimal::encode(&text);
         prop_assert_eq!(ours, text.parse::<bson::Decimal128>().ok().map(|decimal| decimal.bytes()));
     }
 }

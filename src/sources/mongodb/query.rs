@@ -16,7 +16,9 @@ use crate::platform::retry::retry_transient;
 use crate::sources::metadata::RangedIndex;
 
 /// Ids drawn for each range. More make the ranges more even.
-const DRAWS_PER_RANGE: usize = 20;
+const DRAWS_PER_RANGE: u64 = 20;
+/// Ids drawn for a few ranges, of which a task may have only one. Four ranges then differ by about 3%.
+const FEW_RANGES_DRAWS: u64 = 4000;
 
 impl Collection {
     pub(super) fn cursor_index(&self, cursor: &FieldPath) -> Option<&RangedIndex> {
@@ -87,9 +89,9 @@ impl Collection {
 
     /// Returns ids that cut the collection into about `ranges` even ranges, in the index's order.
     pub fn bounds(&self, ranges: usize) -> Result<Vec<Id>> {
-        let (documents, draws) = (self.size()?.0, (ranges * DRAWS_PER_RANGE) as u64);
+        let (documents, draws) = (self.size()?.0, ranges as u64 * DRAWS_PER_RANGE);
         let mut ids = match draws <= most_draws(documents) {
-            true => self.draw_bounds(ranges)?,
+            true => self.draw_bounds(ranges, draws.max(FEW_RANGES_DRAWS.min(most_draws(documents))) as i64)?,
             false => self.walk_to_bounds(ranges, documents.div_ceil(ranges as u64).max(1))?,
         };
         ids.retain(|id| *id != max_key());
@@ -113,8 +115,7 @@ impl Collection {
         Ok(ids)
     }
 
-    fn draw_bounds(&self, ranges: usize) -> Result<Vec<Id>> {
-        let size = (ranges * DRAWS_PER_RANGE) as i64;
+    fn draw_bounds(&self, ranges: usize, size: i64) -> Result<Vec<Id>> {
         let pipeline = vec![
             doc! { "$sample": { "size": size } },
             doc! { "$project": { "_id": 1 } },
@@ -200,7 +201,8 @@ impl Watermarks for Collection {
                 find.get_document("filter").ok().and_then(|filter| Document::try_from(filter).ok()).unwrap_or_default();
             return count(doc! { "count": &self.name, "query": filter });
         }
-        if let Some(ids) = id_filter(query).filter(|_| self.filter.is_none()) {
+        // In a clustered collection, MongoDB 8.3 takes `$gte: MinKey` to match only MinKey.
+        if let Some(ids) = id_filter(query).filter(|_| self.filter.is_none() && !self.metadata.is_clustered) {
             return count(doc! { "count": &self.name, "query": { "_id": ids }, "hint": { "_id": 1 } });
         }
         // The `count` command takes no `min` or `max`, but `explain` reports how many documents a `find` returns.

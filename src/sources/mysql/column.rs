@@ -178,7 +178,7 @@ impl Column {
                     reading.is_some_and(|own| own.has_text_decimals) && self.r#type() == ColumnType::BigNumeric;
                 let is_plain =
                     |bytes: &[u8; 16]| !is_text || !bson::Decimal128::from_bytes(*bytes).to_string().contains('E');
-                if let Some(bytes) = spellings.find_map(Decimal::parse_plain).map(Decimal::to_bytes).filter(is_plain) {
+                if let Some(bytes) = spellings.find_map(Decimal::encode).filter(is_plain) {
                     return put(tag::DECIMAL, &[&bytes]);
                 }
                 // Decimal128 has only 34 digits. This wrapper looks the same in the JSON payload.
