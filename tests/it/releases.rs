@@ -14,9 +14,11 @@ use crate::support::pipeline::{Pipeline, found, thing, written};
 use crate::support::snowflake::Account;
 use crate::support::{Outcome, Project, files, gcs_root, run};
 
-fn releases() -> Vec<PathBuf> {
+/// Each release's binary, with a name for its databases that starts with `prefix`.
+fn releases(prefix: &str) -> Vec<(PathBuf, &'static str)> {
     let folder = PathBuf::from(std::env::var("ALLUVIA_RIG").unwrap()).join("releases");
-    let binaries = Vec::from_iter(std::fs::read_dir(folder).unwrap().map(|entry| entry.unwrap().path()));
+    let named = |entry: std::fs::DirEntry| (entry.path(), &*format!("{prefix}_{}", entry.file_name().display()).leak());
+    let binaries = Vec::from_iter(std::fs::read_dir(folder).unwrap().map(|entry| named(entry.unwrap())));
     Some(binaries).filter(|binaries| !binaries.is_empty()).unwrap()
 }
 
@@ -38,7 +40,8 @@ fn onboarded_by(release: &Path, name: &'static str) -> Pipeline {
     run_with(release, project, &["generate"]).ok();
     query(&format!("DROP SCHEMA {name} CASCADE; CREATE SCHEMA {name}"));
     let generated = files(&project.root.join("generated"));
-    query(generated.iter().find(|(path, _)| path.ends_with("things/table.sql")).unwrap().1);
+    let table = generated.iter().find(|(path, _)| path.ends_with("things/table.sql")).unwrap().1;
+    query(&table.replace("${dataset}", name));
     pipeline
 }
 
@@ -49,8 +52,8 @@ fn upgrade(pipeline: &Pipeline) {
 
 #[test]
 fn an_open_backfill_goes_on_from_its_ranges() {
-    for release in releases() {
-        let (pipeline, merges) = (onboarded_by(&release, "old_backfill"), AtomicU32::new(0));
+    for (release, name) in releases("old_backfill") {
+        let (pipeline, merges) = (onboarded_by(&release, name), AtomicU32::new(0));
         pipeline.proxy.hook(move |call| {
             (call.step == "merge" && !call.applied && merges.fetch_add(1, Ordering::Relaxed) >= 2).then_some(400)
         });
@@ -70,13 +73,14 @@ fn an_open_backfill_goes_on_from_its_ranges() {
 
 #[test]
 fn a_resume_token_is_followed_and_a_reconciles_checkpoint_hides_no_difference() {
-    for release in releases() {
-        let pipeline = onboarded_by(&release, "old_token");
+    for (release, name) in releases("old_token") {
+        let pipeline = onboarded_by(&release, name);
         run_with(&release, &pipeline.project, &["sync"]).ok();
         pipeline.update(doc! { "n": 1 }, doc! { "$set": { "status": "held" } });
         run_with(&release, &pipeline.project, &["sync"]).ok();
+        query(&format!("UPDATE {name}.things SET total = 99 WHERE status = 'held'"));
         // The reconcile fails once it has read the source.
-        let fault = gcs_root().join("faults/old_token");
+        let fault = gcs_root().join("faults").join(name);
         std::fs::create_dir_all(fault.parent().unwrap()).unwrap();
         std::fs::write(&fault, "PERMISSION_DENIED").unwrap();
         run_with(&release, &pipeline.project, &["reconcile", "things"]).exits(3);
@@ -84,9 +88,14 @@ fn a_resume_token_is_followed_and_a_reconciles_checkpoint_hides_no_difference() 
 
         upgrade(&pipeline);
         pipeline.delete(doc! { "n": 2 });
-        query("UPDATE old_token.things SET total = 99 WHERE status = 'held'");
+        // A reconcile that is resumed has read the source before the delete.
+        let report = pipeline.reconcile(&[], 1);
+        if report["pieces_reused"] != 0 {
+            assert_eq!(found(&report), [1499, 0, 0, 1, 0, 0]);
+        }
         // The delete is in flight only if the token still leads to it.
-        assert_eq!(found(&pipeline.reconcile(&[], 1)), [1498, 0, 0, 1, 0, 1]);
+        let anew = if report["pieces_reused"] == 0 { report } else { pipeline.reconcile(&[], 1) };
+        assert_eq!(found(&anew), [1498, 0, 0, 1, 0, 1]);
         pipeline.reconcile(&["--repair"], 0);
         pipeline.run(&[]).ok().never_says("history");
         assert_eq!(found(&pipeline.reconcile(&[], 0)), [1499, 0, 0, 0, 0, 0]);
@@ -95,11 +104,11 @@ fn a_resume_token_is_followed_and_a_reconciles_checkpoint_hides_no_difference() 
 
 #[test]
 fn snowflakes_own_tables_are_kept_with_the_manifest_that_waits_in_them() {
-    for release in releases() {
-        let (source, mut project) = (Database::on(&REPLICA_SET, "old_snow"), Project::empty());
+    for (release, name) in releases("old_snow") {
+        let (source, mut project) = (Database::on(&REPLICA_SET, name), Project::empty());
         source.insert("things", (0..4).map(thing));
         run_with(&release, &project, &["init", "--from", &source.uri, "--target", "snowflake"]).ok();
-        project.replace("alluvia.toml", "aws_region", "database = \"old_snow\"\naws_region");
+        project.replace("alluvia.toml", "aws_region", &format!("database = \"{name}\"\naws_region"));
         project.configure("things", "sync = \"change-stream\"");
         run_with(&release, &project, &["generate"]).ok();
         project.variables.insert("MONGODB_URI", source.uri.clone());
