@@ -10,7 +10,8 @@ from pathlib import Path
 
 from bson import encode
 from extraction import extract
-from job import job
+from growth import growth
+from job import job, tasks
 from legacy import mysql
 from limits import largest, longest
 from measure import ALLUVIA, HERE, RIG, cached, measure, once, orders, ratios
@@ -71,8 +72,8 @@ def generate(work):
     measure("`generate --check`, 500 collections", [*command, "--check"])
 
 
-BENCHMARKS = (inference, maps, generate, extract, job, stream, idle, hour, soak, tenants)
-BENCHMARKS += (longest, largest, mysql, migrate, deadlines)
+BENCHMARKS = (inference, maps, generate, extract, job, tasks, stream, idle, hour, soak, tenants)
+BENCHMARKS += (longest, largest, growth, mysql, migrate, deadlines)
 BENCHMARKS = {own.__name__: own for own in BENCHMARKS}
 
 if __name__ == "__main__":

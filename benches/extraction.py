@@ -4,7 +4,9 @@ import json
 import os
 import shutil
 import struct
+import time
 
+import pyarrow
 from job import database, load
 from measure import HERE, RIG, measure, once, orders, ratios
 from pyarrow import parquet
@@ -51,15 +53,44 @@ def extracted(alluvia, out, collection, label, count, runs):
     return result
 
 
+def server_seconds(client):
+    used = client.admin.command("serverStatus")["extra_info"]
+    return (used["user_time_us"] + used["system_time_us"]) / 1e6
+
+
+def mib(folder):
+    return sum(path.stat().st_size for path in folder.rglob("*") if path.is_file()) / (1 << 20)
+
+
+def compression(out):
+    """What each codec alone takes for the payloads, in pages like a part's, on an idle machine."""
+    payloads = "".join(parquet.read_table(min(out.glob("*.parquet")))["_payload"].to_pylist()).encode()
+    pages = [payloads[start : start + (256 << 10)] for start in range(0, len(payloads), 256 << 10)]
+    scale = COUNT / parquet_rows(min(out.glob("*.parquet")))
+    for name, level in (("zstd", 1), ("zstd", -1), ("zstd", -5), ("snappy", None), ("lz4_raw", None)):
+        codec, started = pyarrow.Codec(name, level), time.process_time()
+        sizes = [sum(len(codec.compress(page)) for page in pages) for _ in range(20)]
+        seconds = (time.process_time() - started) / len(sizes) * scale
+        yield f"{name} {level or ''} on the payloads: {seconds:.2f} s, {sizes[0] * scale / (1 << 20):.0f} MiB"
+
+
 def extract(work):
     with database(work, "shop") as (shop, alluvia, _):
         uri, out, others = os.environ["MONGODB_URI"], work / "out", {}
         load(shop.orders, orders(work, COUNT), 1)
         shop.client.admin.command("fsync")
         once([*alluvia, "init", "--from", uri])
+        before = server_seconds(shop.client)
         ours = extracted(alluvia, out, "orders", "orders", COUNT, runs=5)
+        notes = [
+            f"`extract`: {mib(out):.0f} MiB, {(server_seconds(shop.client) - before) / 5:.2f} s of the server's CPU"
+        ]
+        notes += compression(out)
         for name, (command, count, runs) in peers(uri, out).items():
+            before = server_seconds(shop.client)
             others[name] = measure(f"{name}, {COUNT:,} orders", command, fresh=out, runs=runs)
+            used = (server_seconds(shop.client) - before) / runs
+            notes.append(f"{name}: {mib(out):.0f} MiB, {used:.2f} s of the server's CPU")
             assert count() == COUNT, name
 
         load(shop.more, orders(work, COUNT), 10)
@@ -67,4 +98,4 @@ def extract(work):
         once([*alluvia, "add", "more"])
         extracted(alluvia, out, "more", "orders", 10 * COUNT, runs=1)
         shutil.rmtree(out)
-    return ratios("`extract`", ours, others)
+    return "\n".join([ratios("`extract`", ours, others), "", *notes])

@@ -5,6 +5,7 @@ import json
 import os
 import shutil
 import struct
+import subprocess
 import sys
 from functools import partial
 
@@ -102,3 +103,22 @@ def job(work):
         pipeline(work, "orders", copies * 100_000, partial(load, file=orders(work, 100_000), copies=copies))
     for count in (600_000, 6_000_000):
         pipeline(work, "small documents", count, partial(small, count=count))
+
+
+def tasks(work):
+    """A backfill in four tasks at once, as one Cloud Run execution."""
+    count = 200_000
+    with database(work, "shop") as (shop, alluvia, stack):
+        load(shop.things, orders(work, count // 2), 2)
+        onboard(work, alluvia, warehouse(stack))
+
+        def start(index):
+            place = {"CLOUD_RUN_TASK_INDEX": str(index), "CLOUD_RUN_TASK_COUNT": "4", "CLOUD_RUN_EXECUTION": "one"}
+            command = [*alluvia, "sync", "--format", "json"]
+            return subprocess.Popen(command, env=os.environ | place, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL)
+
+        reports = [json.loads(task.communicate()[0])["collections"][0] for task in [start(index) for index in range(4)]]
+        read = [report["read"] for report in reports]
+        assert sum(read) == sum(report["inserted"] for report in reports) == count, reports
+        assert json.loads(once([*alluvia, "reconcile", "--format", "json"]).stdout)["identical"] == count
+        return f"Four tasks have read and inserted {', '.join(f'{own:,}' for own in read)} of {count:,} orders."

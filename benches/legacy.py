@@ -5,6 +5,7 @@ import json
 import os
 import shutil
 import subprocess
+from pathlib import Path
 
 from job import serve, warehouse
 from measure import ALLUVIA, measure, once, table_statements
@@ -40,6 +41,7 @@ def mysql(work):
             measure(f"mysqldump, {count:,} rows", dump, runs=1)
             result = measure(f"`extract`, {count:,} rows", [*alluvia, "extract", "orders", "--out", out], runs=1)
             assert json.loads(result.stdout)["rows"] == count
+            print(f"Its parts have {sum(os.path.getsize(part) for part in Path(out).glob('*.parquet')) >> 20} MiB.")
 
             warehouse(stack)(next(table_statements(work / "project")))
             result = measure(f"`sync`, {count:,} rows", [*alluvia, "sync"], runs=1)

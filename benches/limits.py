@@ -3,15 +3,13 @@
 import json
 import os
 import shutil
+import time
 
 from bson import encode
 from extraction import extracted
 from job import database, onboard, small, warehouse
-from measure import ALLUVIA, measure, once
-
-MIB = 1 << 20
-# It counts all that a process has asked for, used or not, and so is stricter than a container's limit.
-CAPPED = ["prlimit", f"--data={512 * MIB}"]
+from measure import ALLUVIA, CAPPED, MIB, measure, once
+from streaming import Stream, project, rows
 
 
 def longest(work):
@@ -48,8 +46,8 @@ def capped(label, alluvia, *arguments, fresh=None):
 
 
 def in_files(work):
-    project, source = work / "project", work / "largest"
-    alluvia = [ALLUVIA, "-C", project]
+    folder, source = work / "project", work / "largest"
+    alluvia = [ALLUVIA, "-C", folder]
     files = [(name, "things.bson", encode({"_id": 1, "a": value})) for name, value in shapes(32 * MIB, 200).items()]
     files.append(("JSON text", "things.json", b'{"_id": 1, "a": "%s"}\n' % (b"\\u0001" * (128 * MIB // 6 - 10))))
     for name, file, content in files:
@@ -57,7 +55,7 @@ def in_files(work):
         source.mkdir(parents=True)
         (source / file).write_bytes(content * 3)
         label = f"a file at the limit: {name}"
-        assert capped(label, alluvia, "init", "--from", source, fresh=project)["collections"][0]["sampled"] == 3
+        assert capped(label, alluvia, "init", "--from", source, fresh=folder)["collections"][0]["sampled"] == 3
         assert capped(label, alluvia, "extract", "things", "--out", work / "out", fresh=work / "out")["rows"] == 3
 
 
@@ -71,6 +69,21 @@ def in_server(work):
             assert capped(label, alluvia, "reconcile")["identical"] == 12
 
 
+def in_stream(work):
+    """The view lacks the large field, so the census meets it too."""
+    for name, value in shapes(16 * MIB - (16 << 10), 178).items():
+        with project(work, lambda shop: shop.things.insert_one({"_id": -1})) as (shop, alluvia):
+            shop.things.insert_many({"_id": number, "a": value} for number in range(12))
+            with Stream([*CAPPED, *alluvia]) as stream:
+                logged = "SELECT _id FROM shop.things__log WHERE _id_type = 'number'"
+                while len(rows(f"{logged} UNION DISTINCT SELECT _id FROM shop.things")) < 13:
+                    assert stream.process.poll() is None, "the stream has ended"
+                    time.sleep(1)
+                print(f"| `stream`, a server at the limit: {name} | | {stream.cpu():.2f} s | {stream.mib():.0f} MiB |")
+            assert json.loads(once([*alluvia, "reconcile", "--format", "json"]).stdout)["identical"] == 13
+
+
 def largest(work):
     in_files(work)
     in_server(work)
+    in_stream(work)

@@ -13,6 +13,9 @@ from pathlib import Path
 HERE = Path(__file__).parent
 RIG = Path(os.environ["ALLUVIA_RIG"])
 ALLUVIA = HERE.parent / "target/release/alluvia"
+MIB = 1 << 20
+# It counts all that a process has asked for, used or not, and so is stricter than a container's limit.
+CAPPED = ["prlimit", f"--data={512 * MIB}"]
 
 
 @dataclass

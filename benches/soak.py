@@ -15,8 +15,7 @@ from pathlib import Path
 
 import pymongo
 from job import serve, warehouse
-from limits import CAPPED
-from measure import ALLUVIA, once, table_statements
+from measure import ALLUVIA, CAPPED, once, table_statements
 from streaming import rows
 
 SECONDS = int(os.environ.get("SOAK_SECONDS", 3600))

@@ -17,8 +17,10 @@ use crate::sources::metadata::RangedIndex;
 
 /// Ids drawn for each range. More make the ranges more even.
 const DRAWS_PER_RANGE: u64 = 20;
-/// Ids drawn for a few ranges, of which a task may have only one. Four ranges then differ by about 3%.
-const FEW_RANGES_DRAWS: u64 = 4000;
+/// Drawn ranges differ by a fifth, which only many of them even out among tasks. So a few are cut exactly, if the index
+/// is short enough to walk.
+const FEW_RANGES: usize = 32;
+const MAX_WALKED: u64 = 20_000_000;
 
 impl Collection {
     pub(super) fn cursor_index(&self, cursor: &FieldPath) -> Option<&RangedIndex> {
@@ -90,8 +92,9 @@ impl Collection {
     /// Returns ids that cut the collection into about `ranges` even ranges, in the index's order.
     pub fn bounds(&self, ranges: usize) -> Result<Vec<Id>> {
         let (documents, draws) = (self.size()?.0, ranges as u64 * DRAWS_PER_RANGE);
-        let mut ids = match draws <= most_draws(documents) {
-            true => self.draw_bounds(ranges, draws.max(FEW_RANGES_DRAWS.min(most_draws(documents))) as i64)?,
+        let is_exact = ranges <= FEW_RANGES && documents <= MAX_WALKED;
+        let mut ids = match !is_exact && draws <= most_draws(documents) {
+            true => self.draw_bounds(ranges, draws as i64)?,
             false => self.walk_to_bounds(ranges, documents.div_ceil(ranges as u64).max(1))?,
         };
         ids.retain(|id| *id != max_key());
