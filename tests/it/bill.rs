@@ -252,11 +252,12 @@ fn the_source_never_sorts_for_a_sample_and_the_doctor_does_not_scan_the_oplog() 
 
 #[test]
 fn many_ranges_are_cut_by_a_sample_of_ids_and_cover_the_collection() {
-    let bytes = 15_000 * thing(0).to_vec().unwrap().len();
-    let batch = format!("sizing.batch = \"{}Ki\"", bytes * 2 / 35 / 1024);
-    let pipeline = Pipeline::new("many_ranges", &batch, (0..15_000).map(thing));
+    let bytes = 20_000 * thing(0).to_vec().unwrap().len();
+    let batch = format!("sizing.batch = \"{}Ki\"", bytes * 2 / 36 / 1024);
+    let pipeline = Pipeline::new("many_ranges", &batch, (0..20_000).map(thing));
+    pipeline.source.command(doc! { "create": "system.profile", "capped": true, "size": 50_000_000 });
     pipeline.source.command(doc! { "profile": 2 });
-    assert_eq!(pipeline.sync(&[])["inserted"], 15_000);
+    assert_eq!(pipeline.sync(&[])["inserted"], 20_000);
     pipeline.source.command(doc! { "profile": 0 });
     let grouped = doc! { "appName": "alluvia", "command.pipeline": { "$size": 4 } };
     assert_eq!(pipeline.source.find("system.profile", grouped).len(), 1);

@@ -139,7 +139,8 @@ fn a_releases_project_and_warehouse_go_on_without_a_reload() {
         // Every document is read again, and must have the key and the hash that it was stored with.
         let mut first = pipeline.sync(&[]);
         if (written(&first), &first["unchanged"]) == ([0, 0, 0], &json!(0)) {
-            pipeline.reconfigure(&format!("sync = \"full\"\n{CONFIG}"));
+            project.replace("alluvia.toml", WATERMARK, "sync = \"full\"");
+            project.run(&["generate"]).ok();
             first = pipeline.sync(&[]);
         }
         assert_eq!((written(&first), &first["unchanged"]), ([0, 0, 0], &json!(8)));
