@@ -5,8 +5,6 @@
 
 use std::fmt::{self, Display};
 
-use super::keys;
-
 /// Twice the largest document that MongoDB stores.
 pub const MAX_BYTES: usize = 32 << 20;
 /// MongoDB's documented limit is 100 levels, but it stores up to 180.
@@ -139,7 +137,7 @@ impl<'a> Document<'a> {
     pub fn get(self, key: &str) -> Result<Option<Value<'a>>, Flaw> {
         for element in self.elements() {
             let element = element?;
-            if keys::is_same(element.key, key.as_bytes()) {
+            if is_same_key(element.key, key.as_bytes()) {
                 return element.value().map(Some);
             }
         }
@@ -381,6 +379,22 @@ fn c_string(bytes: &[u8]) -> Option<(&[u8], &[u8])> {
     };
     let (text, rest) = bytes.split_at_checked(end)?;
     Some((text, rest.get(1..)?))
+}
+
+/// Compares two keys. Most are so short that this is faster than a call to `memcmp`.
+#[inline(always)]
+pub fn is_same_key(a: &[u8], b: &[u8]) -> bool {
+    #[inline(always)]
+    fn ends_match<const N: usize>(a: &[u8], b: &[u8]) -> bool {
+        (a[..N] == b[..N]) & (a[a.len() - N..] == b[b.len() - N..])
+    }
+    a.len() == b.len()
+        && match a.len() {
+            2..4 => ends_match::<2>(a, b),
+            4..8 => ends_match::<4>(a, b),
+            8..=16 => ends_match::<8>(a, b),
+            _ => a == b,
+        }
 }
 
 /// Returns whether any byte of a string passes `test`. A test without branches compiles to vector instructions.

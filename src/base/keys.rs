@@ -2,23 +2,7 @@
 
 use indexmap::IndexMap;
 
-use super::document::{Element, Elements, Flaw, PackedKey};
-
-/// Compares two keys. Most are so short that this is faster than a call to `memcmp`.
-#[inline(always)]
-pub fn is_same(a: &[u8], b: &[u8]) -> bool {
-    #[inline(always)]
-    fn ends_match<const N: usize>(a: &[u8], b: &[u8]) -> bool {
-        (a[..N] == b[..N]) & (a[a.len() - N..] == b[b.len() - N..])
-    }
-    a.len() == b.len()
-        && match a.len() {
-            2..4 => ends_match::<2>(a, b),
-            4..8 => ends_match::<4>(a, b),
-            8..=16 => ends_match::<8>(a, b),
-            _ => a == b,
-        }
-}
+use super::document::{Element, Elements, Flaw, PackedKey, is_same_key};
 
 /// Maps keys to numbers. It remembers which key came after each, and tries that one before it hashes.
 #[derive(Default)]
@@ -67,7 +51,7 @@ impl KeyMap {
         let Some((element, is_expected)) = cursor.elements.next_expecting(key) else { return Ok(None) };
         let element = element?;
         let found = match expected {
-            Some((name, entry)) if is_expected || is_same(name, element.key) => Some((cursor.expected, entry)),
+            Some((name, entry)) if is_expected || is_same_key(name, element.key) => Some((cursor.expected, entry)),
             _ => self.learn(element.key, cursor.last),
         };
         let Some((index, entry)) = found else { return Ok(Some((element, None))) };
@@ -94,11 +78,11 @@ mod tests {
     fn keys_that_differ_in_any_one_byte_are_not_the_same() {
         for length in 0..40 {
             let key = vec![b'k'; length];
-            assert!(is_same(&key, &key.clone()) && !is_same(&key, &vec![b'k'; length + 1]));
+            assert!(is_same_key(&key, &key.clone()) && !is_same_key(&key, &vec![b'k'; length + 1]));
             for place in 0..length {
                 let mut other = key.clone();
                 other[place] = b'x';
-                assert!(!is_same(&key, &other), "byte {place} of {length}");
+                assert!(!is_same_key(&key, &other), "byte {place} of {length}");
             }
         }
     }

@@ -12,11 +12,11 @@ use indexmap::IndexMap;
 use super::newest::Newest;
 use super::sketch::Sketch;
 use super::{Field, Method, Month, Profile, Sample, maps};
-use crate::base::document::{Document, Element, Flaw, PackedKey, Value, object_id_time};
+use crate::base::document::{Document, Element, Flaw, PackedKey, Value, is_same_key, object_id_time};
 use crate::base::kind::{self, Kind};
 use crate::base::mask::{Masker, Masks, Withheld};
 use crate::base::path::Segment;
-use crate::base::{FieldPath, figure, keys};
+use crate::base::{FieldPath, figure};
 
 /// An object with more distinct keys is a map.
 const MAX_KEYS: usize = 500;
@@ -206,7 +206,7 @@ impl Walk {
             let Some((element, is_expected)) = elements.next_expecting(packed) else { break };
             let element @ Element { key, .. } = element?;
             let known = match next {
-                Some((name, _)) if is_expected || keys::is_same(name, key) => Some(expected),
+                Some((name, _)) if is_expected || is_same_key(name, key) => Some(expected),
                 _ => node.fields.get_index_of(key),
             };
             let index = known.or_else(|| {

@@ -1,7 +1,6 @@
 //! Several paths as a tree, so that one walk over a document finds them all.
 
-use crate::base::document::{Document, Flaw, Value};
-use crate::base::keys;
+use crate::base::document::{Document, Flaw, Value, is_same_key};
 
 #[derive(Default)]
 pub(super) struct Wanted {
@@ -40,7 +39,7 @@ impl Wanted {
         let mut missing = self.below.len();
         for element in object.elements() {
             let element = element?;
-            let Some(child) = self.below.iter().find(|child| keys::is_same(child.key.as_bytes(), element.key)) else {
+            let Some(child) = self.below.iter().find(|child| is_same_key(child.key.as_bytes(), element.key)) else {
                 continue;
             };
             // Of duplicate keys the first wins, as in BigQuery.
