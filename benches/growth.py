@@ -54,7 +54,7 @@ def review(work, count):
     capped = [*CAPPED, ALLUVIA, "-C", folder]
     once([*capped, "generate"])
     plan = measure(f"`plan`, a mask for {count} collections", [*capped, "plan", "--base", "HEAD", "--format", "json"])
-    assert sum(change["kind"] == "mask-added" for change in json.loads(plan.stdout)["changes"]) == count
+    assert sum(change["code"] == "mask-added" for change in json.loads(plan.stdout)["changes"]) == count
     measure(f"`setup`, {count} collections", [*capped, "setup"])
 
 
