@@ -1,7 +1,7 @@
 //! Hashes JSON text so that every spelling of a value has one digest.
 //!
-//! A reconcile does this to each payload on both sides, so the text is only cut into tokens: serde_json, which also
-//! checks the grammar, takes over twice as long.
+//! A reconcile does this to each payload on both sides, so the text is only cut into tokens. Its grammar needs no
+//! check, since the encoder or the warehouse wrote it.
 
 use smallvec::SmallVec;
 use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};
